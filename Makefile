@@ -10,7 +10,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 .PHONY: build test demo bench vmtest lint generate install dist clean
 
 build:
-	$(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	$(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/*
 
 test:
 	$(GO) test $(TESTFLAGS) ./...

@@ -1,0 +1,34 @@
+package main
+
+// kernels are Debian 12 metapackages. Every job of the matrix that names no
+// kernel runs on each of them.
+var kernels = []kernel{
+	{"6.1", "linux-image-cloud-amd64"},
+	{"6.12", "linux-image-6.12-cloud-amd64"},
+}
+
+// hosts maps each way to boot to what it adds to the kernel's command line.
+// guest/init.sh sets up the rest, and tests find the name in $VMTEST_HOST.
+var hosts = map[string]string{
+	"plain":       "",
+	"systemd":     "systemd.show_status=error",
+	"no-landlock": "lsm=yama,apparmor",
+	"cgroup-v1":   "",
+}
+
+// matrix is what `make vmtest` runs, longest first.
+var matrix = []job{
+	{host: "plain", packages: []string{"./internal/...", "./test/..."}},
+}
+
+type kernel struct {
+	name        string
+	metapackage string
+}
+
+// A job is one boot that runs the tests of some packages.
+type job struct {
+	kernel   string
+	host     string
+	packages []string
+}
