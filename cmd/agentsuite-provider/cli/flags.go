@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/pflag"
+
+	"agentsuite-provider/internal/load"
+	"agentsuite-provider/internal/runner"
+)
+
+// An empty value is most likely an unset shell variable, and a second value
+// for a flag that takes one would drop the first. Either could loosen a policy.
+var errEmpty = errors.New("the value is empty")
+
+type once struct{ value *string }
+
+func (f once) Type() string   { return "string" }
+func (f once) String() string { return *f.value }
+func (f once) Set(value string) error {
+	switch {
+	case value == "":
+		return errEmpty
+	case *f.value != "":
+		return errors.New("this flag may be given only once")
+	}
+	*f.value = value
+	return nil
+}
+
+type many struct{ values *[]string }
+
+func (f many) Type() string   { return "stringArray" }
+func (f many) String() string { return "" }
+func (f many) Set(value string) error {
+	if value == "" {
+		return errEmpty
+	}
+	*f.values = append(*f.values, value)
+	return nil
+}
+
+// contractFlags name AgentSuite policies.
+func contractFlags(f *pflag.FlagSet, o *load.Options) {
+	f.SortFlags = false
+	f.Var(many{&o.Payloads}, "payload", "apply the ProviderPayload in `FILE` (repeats)")
+	f.Var(many{&o.Policies}, "policy", "apply the AgentSuite policy in `FILE` (repeats)")
+	f.Var(once{&o.Admin}, "admin", "tighten the one --policy or --suite by the restriction in `FILE`")
+	f.Var(once{&o.Suite}, "suite", "take the policy from the extracted AgentSuite artifact in `DIR`")
+	f.Var(once{&o.Agent}, "agent", "the `ID` of the agent in --suite")
+	f.Var(many{&o.DenyWrite}, "deny-write", "deny every change at and beneath `PATH` (repeats)")
+	f.Var(many{&o.AllowTCP}, "allow-tcp", "allow TCP to `IP:PORT`, and no other IP traffic (repeats)")
+	f.BoolVar(&o.DenyNetwork, "deny-network", false, "deny all outbound IP traffic that --allow-tcp does not list")
+	digestFlag(f, o)
+}
+
+func digestFlag(f *pflag.FlagSet, o *load.Options) {
+	f.Var(many{&o.ExpectDigests}, "expect-digest", "refuse unless the policies have exactly these `DIGEST`s (repeats)")
+}
+
+// planFlags are all the flags that bear on a verdict.
+func planFlags(f *pflag.FlagSet, o *runner.Options) {
+	contractFlags(f, &o.Options)
+	f.Var(once{&o.AgentDir}, "agent-dir", "take payloads and command from `DIR`/agent.json")
+	f.Var(many{&o.DenyRead}, "deny-read", "deny reading and changing `PATH` and all beneath it (repeats)")
+	f.Var(many{&o.AllowUnix}, "allow-unix", "let the command use the host's Unix socket at `PATH` (repeats)")
+	f.Var(many{&o.AllowDevices}, "allow-device", "let it open the character device or folder of them at `PATH` (repeats)")
+	f.BoolVar(&o.AllowOwnListeners, "allow-own-listeners", false, "let it reach the loopback servers that it started itself")
+}
+
+// launchFlags are those of run and check. The first argument ends them.
+func launchFlags(f *pflag.FlagSet, o *runner.Options) {
+	f.SetInterspersed(false)
+	planFlags(f, o)
+	f.Var(once{&o.User}, "user", "run as `USER[:GROUP]`; needs privilege")
+	f.IntSliceVar(&o.KeepFDs, "keep-fd", nil, "pass descriptor `N` on to the command (repeats)")
+	f.Var(once{&o.Report}, "report", "write what is enforced, or the refusal, to `FILE` as JSON")
+	f.Var(once{&o.Log}, "log", "append denied connections and the outcome to `FILE` as JSON lines")
+	f.BoolVar(&o.LogWrites, "log-writes", false, "log denied writes too; slows file operations")
+}

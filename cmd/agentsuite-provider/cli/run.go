@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"agentsuite-provider/internal/refusal"
+	"agentsuite-provider/internal/runner"
+)
+
+func runCommand(version string) *cobra.Command {
+	var o runner.Options
+	run := func(cmd *cobra.Command, args []string) error {
+		if o.Misuse == nil && cmd.ArgsLenAtDash() < 0 && slices.Contains(args, "--") {
+			o.Misuse = errStray(args[0])
+		}
+		if o.Argv = args; o.Report != "" {
+			o.Version = resolveVersion(version)
+		}
+		result, err := runner.Run(o)
+		complain(result.Notes...)
+		if err == nil {
+			result.Outcome.Exit()
+		}
+		return err
+	}
+	cmd := &cobra.Command{
+		Use:   "run POLICY... [options] -- COMMAND [ARG...]",
+		Short: "Run a command under the policies",
+		Long: `Run a command under the policies. Every policy given applies.
+A FILE may be a pipe or /dev/fd/N.
+
+The exit status is the command's, or:
+  123  stopped because the host changed a protected path; may be restarted
+  124  the profile's timeout passed
+  125  refused, or a failure of the provider
+  126  the command cannot be executed
+  127  the command was not found`,
+		Example: `  agentsuite-provider run --deny-write .git/hooks --deny-network -- bash
+  sudo agentsuite-provider run --payload files.json --payload network.json --user nobody -- ./agent`,
+		DisableFlagsInUseLine: true,
+		RunE:                  run,
+	}
+	launchFlags(cmd.Flags(), &o)
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		o.Misuse = misuse(cmd, err)
+		return run(cmd, nil)
+	})
+	return cmd
+}
+
+// errStray is for a word among the flags. A shell pattern after --deny-write
+// leaves such words, and the first must not be taken for the command.
+func errStray(word string) error {
+	return refusal.New(refusal.Usage, fmt.Sprintf("%q belongs to no flag", word), "give each path a flag of its own, and put -- before the command")
+}

@@ -1,0 +1,74 @@
+package callerfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Read returns the whole of a file of at most limit bytes. The name "-" is
+// standard input. An error does not repeat the name.
+func (t *Table) Read(name string, limit int) ([]byte, error) {
+	fd, inherited := descriptor(name)
+	var err error
+	if inherited || name == "-" {
+		fd, err = t.duplicate(fd)
+	} else {
+		fd, err = openat(unix.AT_FDCWD, name, unix.O_RDONLY)
+	}
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer func() { _ = file.Close() }()
+	return t.ReadFile(file, limit)
+}
+
+// ReadFile is Read for a file that is already open.
+func (t *Table) ReadFile(file *os.File, limit int) ([]byte, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return nil, err
+	}
+	source, size := io.LimitReader(file, int64(limit)+1), int64(0)
+	if isRegular(&stat) {
+		if size = stat.Size; size > int64(limit) {
+			return nil, tooLarge(limit)
+		}
+		if err := t.remember(int(file.Fd()), &stat); err != nil {
+			return nil, err
+		}
+		// From the start, as reopening would, wherever the caller left the offset.
+		source = io.NewSectionReader(file, 0, int64(limit)+1)
+	}
+	data := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	if _, err := data.ReadFrom(source); err != nil {
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		return nil, err
+	}
+	if data.Len() > limit {
+		return nil, tooLarge(limit)
+	}
+	return data.Bytes(), nil
+}
+
+func tooLarge(limit int) error {
+	return fmt.Errorf("it is too large: the limit is %d MiB", limit>>20)
+}
+
+// openat stands in for os.OpenFile, which would start the runtime's poller.
+func openat(dir int, name string, flags int) (int, error) {
+	for {
+		fd, err := unix.Openat(dir, name, flags|unix.O_CLOEXEC|unix.O_NOCTTY, 0o644)
+		if err != unix.EINTR {
+			return fd, err
+		}
+	}
+}

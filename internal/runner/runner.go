@@ -1,0 +1,128 @@
+// Package runner carries out a run or a check as the command line describes
+// it: it loads the policies, calls the sandbox, and delivers the evidence.
+package runner
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"agentsuite-provider/internal/agentdir"
+	"agentsuite-provider/internal/callerfile"
+	"agentsuite-provider/internal/load"
+	"agentsuite-provider/internal/refusal"
+	"agentsuite-provider/internal/report"
+	"agentsuite-provider/internal/sandbox"
+)
+
+// Options are the flags and arguments of run and check.
+type Options struct {
+	load.Options
+	AgentDir  string
+	Argv      []string
+	User      string
+	KeepFDs   []int
+	Report    string
+	Log       string
+	LogWrites bool
+	// Version is the provider's own.
+	Version string
+	// Misuse is a fault in the flags. It is reported like any other refusal.
+	Misuse error
+}
+
+// launch is one run or check, from loading to its end.
+type launch struct {
+	options Options
+	files   callerfile.Table
+	set     load.Set
+	request sandbox.Request
+}
+
+// Load returns the policies that a run with these options would apply.
+func Load(o Options) (load.Set, error) {
+	l := launch{options: o}
+	err := l.load()
+	return l.set, err
+}
+
+func (l *launch) load() error {
+	o := l.options
+	if o.Misuse != nil {
+		return o.Misuse
+	}
+	l.request = sandbox.Request{Argv: o.Argv, Env: commandEnviron(), User: o.User, KeepFDs: o.KeepFDs, LogUnix: o.Log != "", LogWrites: o.LogWrites}
+	if o.AgentDir != "" {
+		agent, err := agentdir.Read(&l.files, o.AgentDir)
+		if err != nil {
+			return err
+		}
+		o.Payloads = slices.Concat(agent.Payloads, o.Payloads)
+		o.AllowUnix = slices.Concat(agent.AllowUnix, o.AllowUnix)
+		o.AllowDevices = slices.Concat(agent.AllowDevices, o.AllowDevices)
+		o.ExpectDigests = slices.Concat(agent.ExpectDigests, o.ExpectDigests)
+		l.request.Dir = agent.Directory
+		if len(o.Argv) == 0 {
+			l.request.Argv = agent.Command
+		}
+	}
+	var err error
+	l.set, err = load.Load(&l.files, o.Options)
+	l.request.Plan = l.set.Plan
+	return err
+}
+
+// seal takes the caller's files out of the command's reach, once all are open.
+func (l *launch) seal() error {
+	if l.options.LogWrites && l.options.Log == "" {
+		return refusal.New(refusal.Usage, "--log-writes adds to a log, but there is none", "give --log FILE too")
+	}
+	for _, fd := range l.options.KeepFDs {
+		if l.files.Took(fd) {
+			return refusal.New(refusal.Descriptor, fmt.Sprintf("descriptor %d carries a policy, the report or the log, so the command may not have it", fd), "take it out of --keep-fd")
+		}
+	}
+	l.request.OwnFiles = l.files.Paths()
+	return l.files.Release()
+}
+
+func (l *launch) covered(status report.Status, coverage sandbox.Coverage) report.Report {
+	exceptions := report.Exceptions(l.request.Plan.Exceptions)
+	for _, fd := range l.options.KeepFDs {
+		exceptions = append(exceptions, report.Exception{Flag: "--keep-fd", Value: strconv.Itoa(fd)})
+	}
+	return report.New(l.options.Version, l.set.Policies).Cover(status, coverage, exceptions)
+}
+
+func (l *launch) refused(err error) report.Report {
+	return report.New(l.options.Version, l.set.Policies).Refuse(err)
+}
+
+// Check returns the report that Run would give here, and starts no command.
+func Check(o Options) report.Report {
+	l := &launch{options: o}
+	err := l.load()
+	evidence, openErr := l.openReport()
+	if err == nil {
+		err = openErr
+	}
+	if err == nil {
+		err = l.seal()
+	}
+	var coverage sandbox.Coverage
+	if err == nil {
+		coverage, err = sandbox.Check(l.request)
+	}
+	if err == nil {
+		result := l.covered(report.Covered, coverage)
+		if err = evidence.write(result); err == nil {
+			return result
+		}
+	}
+	// The caller gets the refusal as our result, even if the file does not.
+	_ = evidence.write(l.refused(err))
+	return l.refused(err)
+}
+
+func commandEnviron() []string { return slices.DeleteFunc(os.Environ(), isNotifySocket) }
