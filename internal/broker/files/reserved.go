@@ -1,0 +1,85 @@
+package files
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"agentsuite-provider/internal/broker/api"
+)
+
+// maxLinks is the kernel's bound on symlinks in one look-up.
+const maxLinks = 40
+
+type inode struct{ dev, ino uint64 }
+
+func inodeOf(st *unix.Stat_t) inode { return inode{st.Dev, st.Ino} }
+
+type entry struct {
+	dir  inode
+	name string
+}
+
+// guard knows the broker's own files by inode, so no other mount or link of
+// them gets past it.
+type guard struct {
+	// sealed objects, and the entries of sealed directories, are out of reach.
+	sealed []inode
+	// pinned entries lead to them, and cannot be changed.
+	pinned []entry
+}
+
+// newGuard follows each reserved path as the kernel would.
+func newGuard(reserved []string) (g guard, err error) {
+	for _, name := range reserved {
+		if err := g.follow(name); err != nil {
+			return g, fmt.Errorf("cannot locate the broker's own %s: %w", name, err)
+		}
+	}
+	return g, nil
+}
+
+func (g *guard) follow(name string) error {
+	var st unix.Stat_t
+	at, rest := "/", strings.Split(name, "/")
+	for links := 0; len(rest) > 0; {
+		if err := unix.Stat(at, &st); err == unix.ENOENT {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		g.pinned = append(g.pinned, entry{inodeOf(&st), rest[0]})
+		next := path.Join(at, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(next)
+		if err != nil {
+			at = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return unix.ELOOP
+		}
+		if rest = append(strings.Split(target, "/"), rest...); path.IsAbs(target) {
+			at = "/"
+		}
+	}
+	err := unix.Stat(at, &st)
+	if err == nil {
+		g.sealed = append(g.sealed, inodeOf(&st))
+	} else if err == unix.ENOENT {
+		return nil
+	}
+	return err
+}
+
+func (g guard) seals(object inode) bool { return slices.Contains(g.sealed, object) }
+
+func (g guard) pins(dir inode, name string) bool { return slices.Contains(g.pinned, entry{dir, name}) }
+
+func errReserved(name string) error {
+	return api.Deny("reserved path", "%q holds the broker's policy, state or sockets, which no root or grant reaches", name)
+}

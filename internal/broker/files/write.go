@@ -1,0 +1,86 @@
+package files
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+
+	"agentsuite-provider/internal/broker/api"
+)
+
+// Write replaces or creates a file.
+func (s Scope) Write(r api.Write) (api.Digest, error) {
+	return s.put("write", r.Path, bytes.NewReader(r.Content), 0o644, api.MaxContent)
+}
+
+// Patch replaces the one occurrence of a text in a file.
+func (s Scope) Patch(r api.Patch) (api.Digest, error) {
+	content, err := s.read("patch", r.Path)
+	if err != nil {
+		return api.Digest{}, err
+	}
+	old := []byte(r.Old)
+	at := bytes.Index(content, old)
+	switch {
+	case at < 0 || len(old) == 0:
+		return api.Digest{}, api.Errorf(api.Invalid, "the old text is empty or does not occur in %q", r.Path)
+	case bytes.Contains(content[at+1:], old):
+		return api.Digest{}, api.Errorf(api.Invalid, "the old text occurs more than once in %q; include more of its surroundings", r.Path)
+	}
+	patched := io.MultiReader(bytes.NewReader(content[:at]), bytes.NewBufferString(r.New), bytes.NewReader(content[at+len(old):]))
+	return s.put("patch", r.Path, patched, 0o644, api.MaxContent)
+}
+
+// Copy copies a regular file.
+func (s Scope) Copy(r api.Transfer) (api.Digest, error) {
+	from, st, err := s.openContent("copy", r.From, api.MaxCopy)
+	if err != nil {
+		return api.Digest{}, err
+	}
+	defer func() { _ = from.Close() }()
+	return s.put("copy", r.To, from, st.Mode, api.MaxCopy)
+}
+
+func (s Scope) put(action, name string, content io.Reader, mode uint32, limit int64) (api.Digest, error) {
+	p, err := s.change(action, name, followLink)
+	if err != nil {
+		return api.Digest{}, err
+	}
+	defer p.close()
+	like := p.stat
+	if p.object == nil {
+		like = unix.Stat_t{Mode: mode, Uid: p.dirStat.Uid, Gid: p.dirStat.Gid}
+	} else if kind(&like) != unix.S_IFREG {
+		return api.Digest{}, errIrregular(p.name)
+	}
+	return p.replace(content, &like, limit)
+}
+
+// replace puts a new file at the place in one durable step, with like's owner
+// and permissions. Set-id bits never carry over to an agent's content.
+func (p *place) replace(content io.Reader, like *unix.Stat_t, limit int64) (digest api.Digest, err error) {
+	temporary := ".agentsuite-" + rand.Text()
+	if isProtected(p.base, &p.stat) || p.viaEnvironment {
+		temporary = ".env" + temporary
+	}
+	f, _, err := openAt(p.dir, temporary, p.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL)
+	if err != nil {
+		return digest, err
+	}
+	dir := int(p.dir.Fd())
+	if digest, err = transfer(f, content, limit); err == nil {
+		err = errors.Join(f.Chown(int(like.Uid), int(like.Gid)), f.Chmod(fs.FileMode(like.Mode&0o777)), f.Sync())
+	}
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = pathError("replace", p.name, unix.Renameat(dir, temporary, dir, p.base))
+	}
+	if err != nil {
+		_ = unix.Unlinkat(dir, temporary, 0)
+		return digest, err
+	}
+	return digest, p.dir.Sync()
+}
