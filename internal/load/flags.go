@@ -63,6 +63,18 @@ func (s *Set) addDenyRead(names []string) error {
 	return nil
 }
 
+func (s *Set) addDomains(patterns []string) error {
+	if len(patterns) == 0 {
+		return nil
+	}
+	layer, err := plan.AllowDomains("--allow-domain", patterns)
+	if err != nil {
+		return refusal.New(refusal.InvalidPolicy, "--allow-domain: "+err.Error(), "write HOST or HOST:PORT, such as example.com:443 or *.example.com")
+	}
+	s.add(Policy{Source: layer.Source, Format: "flags"}, plan.Plan{Domains: []plan.DomainLayer{layer}})
+	return nil
+}
+
 func exceptions(o Options) (e plan.Exceptions, err error) {
 	e.OwnListeners = o.AllowOwnListeners
 	if e.UnixSockets, err = absolutes("--allow-unix", o.AllowUnix); err == nil {

@@ -23,6 +23,7 @@ type Options struct {
 	ExpectDigests      []string
 
 	DenyRead          []string
+	AllowDomains      []string
 	AllowUnix         []string
 	AllowDevices      []string
 	AllowOwnListeners bool
@@ -59,6 +60,9 @@ func Load(files *callerfile.Table, o Options) (Set, error) {
 		return set, err
 	}
 	if err := set.addDenyRead(o.DenyRead); err != nil {
+		return set, err
+	}
+	if err := set.addDomains(o.AllowDomains); err != nil {
 		return set, err
 	}
 	if len(set.Policies) == 0 {

@@ -11,6 +11,7 @@ import (
 	"agentsuite-provider/internal/agentdir"
 	"agentsuite-provider/internal/callerfile"
 	"agentsuite-provider/internal/load"
+	"agentsuite-provider/internal/plan"
 	"agentsuite-provider/internal/refusal"
 	"agentsuite-provider/internal/report"
 	"agentsuite-provider/internal/sandbox"
@@ -40,11 +41,14 @@ type launch struct {
 	request sandbox.Request
 }
 
-// Load returns the policies that a run with these options would apply.
-func Load(o Options) (load.Set, error) {
+// Plan returns what a run with these options would allow.
+func Plan(o Options) (plan.Plan, error) {
 	l := launch{options: o}
-	err := l.load()
-	return l.set, err
+	if err := l.load(); err != nil {
+		return plan.Plan{}, err
+	}
+	own := plan.DenyWrite("the boundary round the run's own files", l.files.Paths())
+	return l.set.Plan.Intersect(plan.Plan{Files: []plan.FileLayer{own}}), nil
 }
 
 func (l *launch) load() error {

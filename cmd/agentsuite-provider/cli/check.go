@@ -42,7 +42,7 @@ writes no log, and exits 125 where run would refuse.`,
 		RunE:                  check,
 	}
 	launchFlags(cmd.Flags(), &o)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		o.Misuse = misuse(cmd, err)
 		return check(cmd, nil)

@@ -63,6 +63,7 @@ func planFlags(f *pflag.FlagSet, o *runner.Options) {
 	contractFlags(f, &o.Options)
 	f.Var(once{&o.AgentDir}, "agent-dir", "take payloads and command from `DIR`/agent.json")
 	f.Var(many{&o.DenyRead}, "deny-read", "deny reading and changing `PATH` and all beneath it (repeats)")
+	f.Var(many{&o.AllowDomains}, "allow-domain", "allow `HOST[:PORT]` through the gateway, and no other IP traffic (repeats)")
 	f.Var(many{&o.AllowUnix}, "allow-unix", "let the command use the host's Unix socket at `PATH` (repeats)")
 	f.Var(many{&o.AllowDevices}, "allow-device", "let it open the character device or folder of them at `PATH` (repeats)")
 	f.BoolVar(&o.AllowOwnListeners, "allow-own-listeners", false, "let it reach the loopback servers that it started itself")

@@ -40,6 +40,7 @@ func Root(version string) *cobra.Command { return newRoot(version, "") }
 
 // newRoot builds the tree. For run, which is on the launch path, it builds no other branch.
 func newRoot(version, subcommand string) *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   program,
 		Short: "Run an untrusted command under policies that the kernel enforces",
@@ -58,7 +59,7 @@ Where this host cannot enforce a policy whole, nothing starts.`,
 	root.Version = resolveVersion(version)
 	root.Args, root.RunE = cobra.ArbitraryArgs, unknownSubcommand
 	root.SuggestionsMinimumDistance, root.DisableFlagsInUseLine = 2, true
-	root.AddCommand(checkCommand(version), compileCommand(), verifyCommand())
+	root.AddCommand(checkCommand(version), explainCommand(), compileCommand(), verifyCommand(), doctorCommand(version), connectCommand())
 	return root
 }
 
