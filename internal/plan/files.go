@@ -44,6 +44,8 @@ type FileRule struct {
 	// MustExist refuses the launch if Path is absent. Otherwise an absent path
 	// grants nothing, and still restricts.
 	MustExist bool
+	// NoSymlinks refuses the launch if any part of Path is a symlink.
+	NoSymlinks bool
 }
 
 // DenyWrite returns the layer that forbids writing at and beneath paths.
@@ -81,30 +83,42 @@ func NewFileJudge(layers []FileLayer) FileJudge {
 	return j
 }
 
-// Path returns the strictest layer's verdict for a clean absolute path.
+// Access returns the strictest layer's answer for a clean absolute path.
+func (j FileJudge) Access(name string) Access {
+	strictest := Write
+	for i, layer := range j.layers {
+		access, _, _ := layer.judge(j.rules[i], name)
+		strictest = min(strictest, access)
+	}
+	return strictest
+}
+
+// Path is Access with the rule behind it.
 func (j FileJudge) Path(name string) FileVerdict {
 	verdict := FileVerdict{Access: Write}
 	for i, layer := range j.layers {
-		access, rule := layer.judge(j.rules[i], name)
-		if access < verdict.Access || access == verdict.Access && verdict.Rule == "" && rule != "" {
-			verdict = FileVerdict{access, Reason{layer.Source, rule}}
+		access, kind, subject := layer.judge(j.rules[i], name)
+		if access < verdict.Access || access == verdict.Access && verdict.Rule == "" && kind != "" {
+			verdict = FileVerdict{access, Reason{layer.Source, kind + subject}}
 		}
 	}
 	return verdict
 }
 
-func (l FileLayer) judge(rules map[string]Access, name string) (Access, string) {
-	access, rule := l.Default, ""
+// judge returns the layer's answer, and the rule in two parts, so that callers
+// who want only the answer allocate nothing.
+func (l FileLayer) judge(rules map[string]Access, name string) (access Access, kind, subject string) {
+	access = l.Default
 	for at := name; ; at = Parent(at) {
-		if a, ok := rules[at]; ok && (a == Deny || rule == "") {
-			access, rule = a, [...]string{"deny ", "read-only ", "write "}[a]+at
+		if a, ok := rules[at]; ok && (a == Deny || kind == "") {
+			access, kind, subject = a, [...]string{"deny ", "read-only ", "write "}[a], at
 			if a == Deny {
-				return access, rule
+				return access, kind, subject
 			}
 		}
 		for _, glob := range l.DenyGlobs {
 			if doublestar.MatchUnvalidated(glob, at) {
-				return Deny, "deny glob " + glob
+				return Deny, "deny glob ", glob
 			}
 		}
 		if at == "/" {
@@ -114,13 +128,13 @@ func (l FileLayer) judge(rules map[string]Access, name string) (Access, string) 
 	if access == Write {
 		for _, protected := range l.Protected {
 			if strings.Contains(name+"/", "/"+protected+"/") {
-				return Read, "protected path " + protected
+				return Read, "protected path ", protected
 			}
 		}
-	} else if rule == "" {
-		rule = "no rule grants it"
+	} else if kind == "" {
+		kind = "no rule grants it"
 	}
-	return access, rule
+	return access, kind, subject
 }
 
 // Parent is [path.Dir] for a path that is already clean and absolute.
