@@ -28,6 +28,8 @@ func readHead(from *bufio.Reader) (head, error) {
 		return head{}, errors.New("not an HTTP/1 message")
 	}
 	fields, err := text.ReadMIMEHeader()
+	// textproto keeps "Host : x" under a name of its own, but some servers read it as Host.
+	maps.DeleteFunc(fields, func(name string, _ []string) bool { return strings.Contains(name, " ") })
 	return head{line, fields}, err
 }
 
