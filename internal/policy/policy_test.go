@@ -142,7 +142,7 @@ func TestAdministrativePolicy(t *testing.T) {
 func numberedPaths(count, length int) []string {
 	paths := make([]string, count)
 	for i := range paths {
-		paths[i] = fmt.Sprintf("/%0*d", length, i*7919%count)
+		paths[i] = fmt.Sprintf("/%s%04d", strings.Repeat("x", length-4), i*7919%count)
 	}
 	return paths
 }
