@@ -63,18 +63,23 @@ func (t *Table) Took(fd int) bool { return slices.Contains(t.inherited, fd) }
 func (t *Table) Release() error {
 	var err error
 	for _, fd := range t.inherited {
-		if fd != 0 {
+		if fd == 0 {
+			err = errors.Join(err, Null(fd))
+		} else {
 			err = errors.Join(err, unix.Close(fd))
-			continue
 		}
-		null, openErr := os.Open(os.DevNull)
-		if openErr != nil {
-			return openErr
-		}
-		err = errors.Join(err, unix.Dup3(int(null.Fd()), 0, 0), null.Close())
 	}
 	t.inherited = nil
 	return err
+}
+
+// Null puts /dev/null on an open descriptor.
+func Null(fd int) error {
+	null, err := openat(unix.AT_FDCWD, os.DevNull, unix.O_RDWR)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", os.DevNull, err)
+	}
+	return errors.Join(unix.Dup3(null, fd, 0), unix.Close(null))
 }
 
 // Paths returns the regular files opened so far, without symlinks.

@@ -113,10 +113,18 @@ func appendResolved(documents []Document, files *callerfile.Table, source string
 	return append(documents, d), nil
 }
 
-func decodeFile[T any](files *callerfile.Table, name string, limit int, decode func([]byte) (T, error)) (document T, err error) {
+func readFile(files *callerfile.Table, name string, limit int) ([]byte, error) {
 	data, err := files.Read(name, limit)
 	if err != nil {
-		return document, refusal.New(refusal.InvalidPolicy, fmt.Sprintf("cannot read %s: %v", name, err), "name a readable file or an open descriptor within the limit")
+		return nil, refusal.New(refusal.InvalidPolicy, fmt.Sprintf("cannot read %s: %v", name, err), "check the name and the file")
+	}
+	return data, nil
+}
+
+func decodeFile[T any](files *callerfile.Table, name string, limit int, decode func([]byte) (T, error)) (document T, err error) {
+	data, err := readFile(files, name, limit)
+	if err != nil {
+		return document, err
 	}
 	if document, err = decode(data); err != nil {
 		return document, invalid(name, err)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"agentsuite-provider/internal/callerfile"
 	"agentsuite-provider/internal/plan"
@@ -27,6 +28,8 @@ type Options struct {
 	AllowUnix         []string
 	AllowDevices      []string
 	AllowOwnListeners bool
+
+	ProfileOptions
 }
 
 // Policy identifies one policy of a run.
@@ -43,12 +46,25 @@ type Policy struct {
 type Set struct {
 	Plan     plan.Plan
 	Policies []Policy
+	Command  Command
+	// Unenforceable, if set, is why nothing may run. Plan can still be explained.
+	Unenforceable error
+}
+
+// Command is what to run and how. A profile may supply or change any of it.
+type Command struct {
+	Argv, Env []string
+	// Dir is absolute, or empty to keep the caller's.
+	Dir     string
+	Timeout time.Duration
+	// NullStreams marks the standard streams that are /dev/null for the command.
+	NullStreams [3]bool
 }
 
 // Load reads and verifies every policy. With an error, the Set holds those
 // that had been read by then.
-func Load(files *callerfile.Table, o Options) (Set, error) {
-	var set Set
+func Load(files *callerfile.Table, o Options, command Command) (Set, error) {
+	set := Set{Command: command}
 	documents, err := Documents(files, o)
 	for _, d := range documents {
 		set.add(Policy{d.Source, d.Payload.Version, d.Payload.PolicyDigest}, d.plan())
@@ -63,6 +79,9 @@ func Load(files *callerfile.Table, o Options) (Set, error) {
 		return set, err
 	}
 	if err := set.addDomains(o.AllowDomains); err != nil {
+		return set, err
+	}
+	if err := set.addProfile(files, o.ProfileOptions); err != nil {
 		return set, err
 	}
 	if len(set.Policies) == 0 {
@@ -89,7 +108,7 @@ func (d Document) plan() plan.Plan {
 }
 
 func errNoPolicy() error {
-	return usage("no policy was given", "name one with --payload, --policy, --deny-write, --allow-tcp or --deny-network")
+	return usage("no policy was given", "name one with --payload, --policy, --deny-write, --deny-network or another flag that --help lists")
 }
 
 func usage(cause, remedy string) error { return refusal.New(refusal.Usage, cause, remedy) }

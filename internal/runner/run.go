@@ -79,10 +79,11 @@ func (l *launch) run(evidence *reportFile, log *eventlog.Log) (Result, error) {
 		notifyReady()
 		return nil
 	}
-	if err := l.seal(); err != nil {
-		return Result{}, err
-	}
-	outcome, err := sandbox.Run(l.request)
+	var outcome sandbox.Outcome
+	err := l.enter(func(request sandbox.Request) (err error) {
+		outcome, err = sandbox.Run(request)
+		return err
+	})
 	return Result{outcome, summary.Lines()}, err
 }
 

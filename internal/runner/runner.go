@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -56,7 +57,7 @@ func (l *launch) load() error {
 	if o.Misuse != nil {
 		return o.Misuse
 	}
-	l.request = sandbox.Request{Argv: o.Argv, Env: commandEnviron(), User: o.User, KeepFDs: o.KeepFDs, LogUnix: o.Log != "", LogWrites: o.LogWrites}
+	command := load.Command{Argv: o.Argv, Env: slices.DeleteFunc(os.Environ(), isNotifySocket)}
 	if o.AgentDir != "" {
 		agent, err := agentdir.Read(&l.files, o.AgentDir)
 		if err != nil {
@@ -66,19 +67,27 @@ func (l *launch) load() error {
 		o.AllowUnix = slices.Concat(agent.AllowUnix, o.AllowUnix)
 		o.AllowDevices = slices.Concat(agent.AllowDevices, o.AllowDevices)
 		o.ExpectDigests = slices.Concat(agent.ExpectDigests, o.ExpectDigests)
-		l.request.Dir = agent.Directory
+		command.Dir = agent.Directory
 		if len(o.Argv) == 0 {
-			l.request.Argv = agent.Command
+			command.Argv = agent.Command
 		}
 	}
 	var err error
-	l.set, err = load.Load(&l.files, o.Options)
-	l.request.Plan = l.set.Plan
+	l.set, err = load.Load(&l.files, o.Options, command)
+	c := l.set.Command
+	l.request = sandbox.Request{
+		Plan: l.set.Plan, Argv: c.Argv, Env: c.Env, Dir: c.Dir, Timeout: c.Timeout,
+		User: o.User, KeepFDs: o.KeepFDs, LogUnix: o.Log != "", LogWrites: o.LogWrites,
+	}
 	return err
 }
 
-// seal takes the caller's files out of the command's reach, once all are open.
-func (l *launch) seal() error {
+// enter calls the sandbox once all the caller's files are open, having taken
+// them out of the command's reach.
+func (l *launch) enter(call func(sandbox.Request) error) error {
+	if l.set.Unenforceable != nil {
+		return l.set.Unenforceable
+	}
 	if l.options.LogWrites && l.options.Log == "" {
 		return refusal.New(refusal.Usage, "--log-writes adds to a log, but there is none", "give --log FILE too")
 	}
@@ -88,11 +97,17 @@ func (l *launch) seal() error {
 		}
 	}
 	l.request.OwnFiles = l.files.Paths()
-	return l.files.Release()
+	if err := l.files.Release(); err != nil {
+		return err
+	}
+	return withNullStreams(l.set.Command.NullStreams, func() error { return call(l.request) })
 }
 
 func (l *launch) covered(status report.Status, coverage sandbox.Coverage) report.Report {
 	exceptions := report.Exceptions(l.request.Plan.Exceptions)
+	if l.options.ExternalSandbox {
+		exceptions = append(exceptions, report.Exception{Flag: "--external-sandbox"})
+	}
 	for _, fd := range l.options.KeepFDs {
 		exceptions = append(exceptions, report.Exception{Flag: "--keep-fd", Value: strconv.Itoa(fd)})
 	}
@@ -108,15 +123,12 @@ func Check(o Options) report.Report {
 	l := &launch{options: o}
 	err := l.load()
 	evidence, openErr := l.openReport()
-	if err == nil {
-		err = openErr
-	}
-	if err == nil {
-		err = l.seal()
-	}
 	var coverage sandbox.Coverage
-	if err == nil {
-		coverage, err = sandbox.Check(l.request)
+	if err = cmp.Or(err, openErr); err == nil {
+		err = l.enter(func(request sandbox.Request) (err error) {
+			coverage, err = sandbox.Check(request)
+			return err
+		})
 	}
 	if err == nil {
 		result := l.covered(report.Covered, coverage)
@@ -128,5 +140,3 @@ func Check(o Options) report.Report {
 	_ = evidence.write(l.refused(err))
 	return l.refused(err)
 }
-
-func commandEnviron() []string { return slices.DeleteFunc(os.Environ(), isNotifySocket) }
