@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 
 	"agentsuite-provider/internal/event"
@@ -39,7 +40,7 @@ type Gateway struct {
 // Listen opens a gateway for p on a random port of 127.0.0.1. Connections wait
 // until [Gateway.Serve]. Denials go to events, which may be nil.
 func Listen(p plan.Plan, events event.Sink) (*Gateway, error) {
-	var config net.ListenConfig
+	config := net.ListenConfig{Control: unpaced}
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
 	if err != nil {
@@ -54,6 +55,15 @@ func Listen(p plan.Plan, events event.Sink) (*Gateway, error) {
 	}
 	g.running, g.stop = context.WithCancel(context.Background())
 	return g, nil
+}
+
+// unpaced picks a congestion control that every kernel has and that does not
+// pace. Loopback is never congested, and BBR's timers slow it down.
+func unpaced(_, _ string, socket syscall.RawConn) error {
+	return socket.Control(func(fd uintptr) {
+		// Only speed depends on it.
+		_ = syscall.SetsockoptString(int(fd), syscall.IPPROTO_TCP, syscall.TCP_CONGESTION, "reno")
+	})
 }
 
 // withDefaults bounds what the gateway itself spends, and puts no bound on an
