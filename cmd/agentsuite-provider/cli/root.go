@@ -5,12 +5,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"agentsuite-provider/internal/refusal"
+	"agentsuite-provider/internal/runner"
 )
 
 const (
@@ -22,44 +25,49 @@ const (
 // Main runs the command line and returns the exit status, unless a command ran:
 // then the process ends as that command did.
 func Main(version string, args []string) int {
-	var only string
-	if len(args) > 0 {
-		only = args[0]
-	}
-	root := newRoot(version, only)
-	root.SetArgs(args)
-	if err := root.Execute(); err != nil {
+	if err := execute(version, args); err != nil {
 		complain(err.Error())
 		return exitRefused
 	}
 	return 0
 }
 
-// Root returns the whole command tree.
-func Root(version string) *cobra.Command { return newRoot(version, "") }
+func execute(version string, args []string) error {
+	// Every launch pays for parsing, so a well-formed run does without the
+	// command tree. Help and misuse take the long way.
+	if len(args) > 0 && args[0] == "run" {
+		var o runner.Options
+		flags := pflag.NewFlagSet(program, pflag.ContinueOnError)
+		flags.Usage = func() {}
+		flags.SetOutput(io.Discard)
+		if launchFlags(flags, &o); flags.Parse(args[1:]) == nil {
+			return run(version, o, flags)
+		}
+	}
+	root := Root(version)
+	root.SetArgs(args)
+	return root.Execute()
+}
 
-// newRoot builds the tree. For run, which is on the launch path, it builds no other branch.
-func newRoot(version, subcommand string) *cobra.Command {
+// Root returns the command tree.
+func Root(version string) *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   program,
 		Short: "Run an untrusted command under policies that the kernel enforces",
 		Long: `Run an untrusted command under policies that the kernel enforces.
 Where this host cannot enforce a policy whole, nothing starts.`,
-		Example:       "  " + program + " run --deny-write .git/hooks --deny-network -- bash",
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Example:                    "  " + program + " run --deny-write .git/hooks --deny-network -- bash",
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		Version:                    resolveVersion(version),
+		Args:                       cobra.ArbitraryArgs,
+		RunE:                       unknownSubcommand,
+		SuggestionsMinimumDistance: 2,
+		DisableFlagsInUseLine:      true,
 	}
 	root.SetFlagErrorFunc(misuse)
-	root.AddCommand(runCommand(version))
-	if subcommand == "run" {
-		root.CompletionOptions.DisableDefaultCmd = true
-		return root
-	}
-	root.Version = resolveVersion(version)
-	root.Args, root.RunE = cobra.ArbitraryArgs, unknownSubcommand
-	root.SuggestionsMinimumDistance, root.DisableFlagsInUseLine = 2, true
-	root.AddCommand(checkCommand(version), explainCommand(), compileCommand(), verifyCommand(), doctorCommand(version), connectCommand())
+	root.AddCommand(runCommand(version), checkCommand(version), explainCommand(), compileCommand(), verifyCommand(), doctorCommand(version), connectCommand())
 	return root
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"agentsuite-provider/internal/refusal"
 	"agentsuite-provider/internal/runner"
@@ -12,20 +13,6 @@ import (
 
 func runCommand(version string) *cobra.Command {
 	var o runner.Options
-	run := func(cmd *cobra.Command, args []string) error {
-		if o.Misuse == nil && cmd.ArgsLenAtDash() < 0 && slices.Contains(args, "--") {
-			o.Misuse = errStray(args[0])
-		}
-		if o.Argv = args; o.Report != "" {
-			o.Version = resolveVersion(version)
-		}
-		result, err := runner.Run(o)
-		complain(result.Notes...)
-		if err == nil {
-			result.Outcome.Exit()
-		}
-		return err
-	}
 	cmd := &cobra.Command{
 		Use:   "run POLICY... [options] -- COMMAND [ARG...]",
 		Short: "Run a command under the policies",
@@ -41,14 +28,30 @@ The exit status is the command's, or:
 		Example: `  agentsuite-provider run --deny-write .git/hooks --deny-network -- bash
   sudo agentsuite-provider run --payload files.json --payload network.json --user nobody -- ./agent`,
 		DisableFlagsInUseLine: true,
-		RunE:                  run,
+		RunE:                  func(cmd *cobra.Command, _ []string) error { return run(version, o, cmd.Flags()) },
 	}
 	launchFlags(cmd.Flags(), &o)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		o.Misuse = misuse(cmd, err)
-		return run(cmd, nil)
+		return run(version, o, cmd.Flags())
 	})
 	return cmd
+}
+
+// run returns only if the run was refused.
+func run(version string, o runner.Options, flags *pflag.FlagSet) error {
+	if o.Argv = flags.Args(); o.Misuse == nil && flags.ArgsLenAtDash() < 0 && slices.Contains(o.Argv, "--") {
+		o.Misuse = errStray(o.Argv[0])
+	}
+	if o.Report != "" {
+		o.Version = resolveVersion(version)
+	}
+	result, err := runner.Run(o)
+	complain(result.Notes...)
+	if err == nil {
+		result.Outcome.Exit()
+	}
+	return err
 }
 
 // errStray is for a word among the flags. A shell pattern after --deny-write
