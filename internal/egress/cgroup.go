@@ -53,7 +53,7 @@ type Cgroup struct {
 // NewCgroup makes an empty cgroup beneath the caller's own, after removing
 // those that killed runs left there.
 func NewCgroup() (*Cgroup, error) {
-	parent, err := openOwnCgroup()
+	parent, err := OpenOwnCgroup()
 	if err != nil {
 		return nil, err
 	}

@@ -13,10 +13,10 @@ import (
 	"agentsuite-provider/internal/refusal"
 )
 
-// openOwnCgroup opens the directory of this process's cgroup2 cgroup. It reads
+// OpenOwnCgroup opens the directory of this process's cgroup2 cgroup. It reads
 // mountinfo only as far as the first mount that serves: the kernel formats the
 // table as it is read, and cgroup2 is among a host's first mounts.
-func openOwnCgroup() (*os.File, error) {
+func OpenOwnCgroup() (*os.File, error) {
 	membership, err := readProc("/proc/self/cgroup")
 	if err != nil {
 		return nil, procRefusal(err)
