@@ -62,7 +62,7 @@ func parseFlags() options {
 		return nil
 	})
 	flag.BoolVar(&o.quick, "quick", false, "few turns, small trees and no guest: shows that every row runs")
-	flag.BoolVar(&o.json, "json", false, "print JSON lines instead of a table")
+	flag.BoolVar(&o.json, "json", false, "print JSON lines instead of progress and a table")
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "make scratch files beneath `DIR`, which every user must be able to reach")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: go run ./bench [flags]")
@@ -159,11 +159,14 @@ func measureRows(o options) error {
 	}
 	for _, row := range rows() {
 		for _, caller := range callers {
-			if o.rows.MatchString(row.name) && (o.as == "" || o.as == caller) {
+			if !o.rows.MatchString(row.name) || o.as != "" && o.as != caller {
+				continue
+			}
+			if !o.json {
 				fmt.Fprintf(os.Stderr, "%s, %s\n", row.name, caller)
-				if err := emit(row.run(o, caller)); err != nil {
-					return err
-				}
+			}
+			if err := emit(row.run(o, caller)); err != nil {
+				return err
 			}
 		}
 	}

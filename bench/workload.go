@@ -49,7 +49,7 @@ func build(s *site) []result {
 	if s.quick {
 		imported = "unicode/utf16"
 	}
-	s.file("work/go.mod", []byte("module work\n"))
+	s.file("work/go.mod", []byte("module sample\n"))
 	s.file("work/main.go", fmt.Appendf(nil, "package main\n\nimport _ %q\n\nfunc main() {}\n", imported))
 	// Telemetry would leave a process running after the build.
 	compiler, turn := filepath.Join(goRoot(), "bin/go"), 0
