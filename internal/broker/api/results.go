@@ -96,7 +96,7 @@ type Record struct {
 	Operation  string    `json:"operation"`
 	Target     string    `json:"target,omitempty"`
 	Invocation string    `json:"invocation,omitempty"`
-	// Outcome is "begun", "ok" or an error code.
+	// Outcome is "ok" or an error code.
 	Outcome string `json:"outcome"`
 	Detail  string `json:"detail,omitempty"`
 }

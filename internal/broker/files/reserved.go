@@ -31,6 +31,8 @@ type guard struct {
 	sealed []inode
 	// pinned entries lead to them, and cannot be changed.
 	pinned []entry
+	// trail holds the path of each pinned entry.
+	trail []string
 }
 
 // newGuard follows each reserved path as the kernel would.
@@ -54,7 +56,7 @@ func (g *guard) follow(name string) error {
 		}
 		g.pinned = append(g.pinned, entry{inodeOf(&st), rest[0]})
 		next := path.Join(at, rest[0])
-		rest = rest[1:]
+		rest, g.trail = rest[1:], append(g.trail, next)
 		target, err := os.Readlink(next)
 		if err != nil {
 			at = next
@@ -79,6 +81,26 @@ func (g *guard) follow(name string) error {
 func (g guard) seals(object inode) bool { return slices.Contains(g.sealed, object) }
 
 func (g guard) pins(dir inode, name string) bool { return slices.Contains(g.pinned, entry{dir, name}) }
+
+// CheckReserved refuses a place for the broker's own files that an agent could
+// change directly, without asking the broker.
+func CheckReserved(reserved []string, agents []uint32) error {
+	g, err := newGuard(reserved)
+	for _, name := range g.trail {
+		var st unix.Stat_t
+		if unix.Lstat(name, &st) != nil {
+			continue
+		}
+		if slices.Contains(agents, st.Uid) {
+			return fmt.Errorf("an agent owns %q, and so could replace the broker's own files; give it to root, or keep them elsewhere", name)
+		}
+		exposed := kind(&st) == unix.S_IFREG || kind(&st) == unix.S_IFDIR && st.Mode&unix.S_ISVTX == 0
+		if exposed && st.Mode&0o022 != 0 {
+			return fmt.Errorf("other users can write %q, and so could replace the broker's own files; chmod go-w it, or keep them elsewhere", name)
+		}
+	}
+	return err
+}
 
 func errReserved(name string) error {
 	return api.Deny("reserved path", "%q holds the broker's policy, state or sockets, which no root or grant reaches", name)

@@ -28,23 +28,32 @@ func CheckName(name string) error {
 	return api.Errorf(api.Invalid, "%.256q is not a whole unit name, such as app.service", name)
 }
 
+// slots bounds our connections: the bus allows each user only so many, and
+// root's other programs need theirs.
+var slots = make(chan struct{}, 16)
+
 // connect gives each request its own connection, so a restart of the bus or of
 // systemd leaves nothing stale.
-func connect(ctx context.Context) (*dbus.Conn, error) {
-	conn, err := dbus.NewSystemConnectionContext(ctx)
-	if err != nil {
-		return nil, api.Errorf(api.Unavailable, "cannot reach systemd on the system bus: %v", err)
+func connect(ctx context.Context) (conn *dbus.Conn, hangUp func(), err error) {
+	select {
+	case slots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, api.Errorf(api.Busy, "too many requests are waiting for systemd")
 	}
-	return conn, nil
+	if conn, err = dbus.NewSystemConnectionContext(ctx); err != nil {
+		<-slots
+		return nil, nil, api.Errorf(api.Unavailable, "cannot reach systemd on the system bus: %v", err)
+	}
+	return conn, func() { conn.Close(); <-slots }, nil
 }
 
 // List returns the loaded units.
 func List(ctx context.Context) (units []api.Unit, err error) {
-	conn, err := connect(ctx)
+	conn, hangUp, err := connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
+	defer hangUp()
 	all, err := conn.ListUnitsContext(ctx)
 	for _, u := range all {
 		units = append(units, unit(u))
@@ -54,11 +63,11 @@ func List(ctx context.Context) (units []api.Unit, err error) {
 
 // Status returns a unit's state.
 func Status(ctx context.Context, name string) (api.Unit, error) {
-	conn, err := connect(ctx)
+	conn, hangUp, err := connect(ctx)
 	if err != nil {
 		return api.Unit{}, err
 	}
-	defer conn.Close()
+	defer hangUp()
 	return status(ctx, conn, name)
 }
 
@@ -80,11 +89,11 @@ func unit(u dbus.UnitStatus) api.Unit {
 // Change performs a managing action and waits for its end. Only an error with
 // the code [api.Failed] can come after the action was sent.
 func Change(ctx context.Context, action, name string) (api.Unit, error) {
-	conn, err := connect(ctx)
+	conn, hangUp, err := connect(ctx)
 	if err != nil {
 		return api.Unit{}, err
 	}
-	defer conn.Close()
+	defer hangUp()
 	after, err := status(ctx, conn, name)
 	if err != nil {
 		return after, err
