@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"strings"
 
@@ -24,6 +25,12 @@ func init() {
 			names = append(names, entry.Name())
 		}
 		return strings.Join(names, "\n"), err
+	}
+	// owner PATH reports UID:GID.
+	operations["owner"] = func(a []string) (string, error) {
+		var st unix.Stat_t
+		err := unix.Lstat(a[0], &st)
+		return fmt.Sprintf("%d:%d", st.Uid, st.Gid), err
 	}
 	operations["readlink"] = func(a []string) (string, error) { return os.Readlink(a[0]) }
 	operations["mkdir"] = func(a []string) (string, error) { return "", unix.Mkdir(a[0], 0o777) }

@@ -64,21 +64,25 @@ func serve() {
 }
 
 func perform(words []string) bool {
+	verdict, value := attempt(words)
+	fmt.Printf("%s %q\n", verdict, value)
+	return verdict == "ok"
+}
+
+func attempt(words []string) (verdict, value string) {
 	op, ok := operations[words[0]]
 	if !ok {
 		fatal(fmt.Errorf("no operation %q", words[0]))
 	}
 	value, err := op(words[1:])
-	verdict := "ok"
-	if err != nil {
-		errno, ok := errors.AsType[unix.Errno](err)
-		if !ok {
-			fatal(fmt.Errorf("%s: %w", words[0], err))
-		}
-		verdict = unix.ErrnoName(errno)
+	if err == nil {
+		return "ok", value
 	}
-	fmt.Printf("%s %q\n", verdict, value)
-	return err == nil
+	errno, ok := errors.AsType[unix.Errno](err)
+	if !ok {
+		fatal(fmt.Errorf("%s: %w", words[0], err))
+	}
+	return unix.ErrnoName(errno), value
 }
 
 // fatal is for faults of the test, which must never read as a denial.

@@ -10,11 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func init() { operations["sys"] = rawCall }
+func init() {
+	operations["sys"] = rawCall
+	// sysfd is sys for a call that makes a descriptor, which it closes again.
+	operations["sysfd"] = func(a []string) (string, error) {
+		fd, err := rawCall(a)
+		if err == nil {
+			check(unix.Close(number(fd)))
+		}
+		return "", err
+	}
+}
 
 // rawCall is "sys NR ARG…". An argument is a number or a pointer: "s:TEXT" to
 // those bytes and a NUL, "o:SIZE" to a buffer whose content is reported after
-// the result, "v:TEXT" to struct xattr_args or struct iovec (address, length).
+// the result, "v:TEXT" to struct xattr_args or struct iovec (address, length),
+// "b:" to the buffer that flip rewrites.
 func rawCall(args []string) (string, error) {
 	var (
 		regs [6]uintptr
@@ -33,6 +44,8 @@ func rawCall(args []string) (string, error) {
 		case "o":
 			out = make([]byte, number(text))
 			regs[i] = address(out)
+		case "b":
+			regs[i] = address(flipped[:])
 		case "v":
 			vector := binary.NativeEndian.AppendUint64(nil, uint64(address([]byte(text+"\x00"))))
 			regs[i] = address(binary.NativeEndian.AppendUint64(vector, uint64(len(text))))

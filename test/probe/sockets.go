@@ -3,6 +3,7 @@ package main
 import (
 	"net/netip"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,6 +43,15 @@ func init() {
 	operations["sendmsg"] = func(a []string) (string, error) {
 		_, to := sockaddr(a[1])
 		return "", unix.Sendmsg(number(a[0]), []byte(a[3]), nil, to, number(a[2]))
+	}
+	// sendmmsg FD SOCKADDR FLAGS sends one empty message; the address is raw bytes.
+	operations["sendmmsg"] = func(a []string) (string, error) {
+		message := struct {
+			unix.Msghdr
+			sent uint64
+		}{Msghdr: unix.Msghdr{Name: unsafe.StringData(a[1]), Namelen: uint32(len(a[1]))}}
+		_, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(number(a[0])), uintptr(unsafe.Pointer(&message)), 1, uintptr(number(a[2])), 0, 0)
+		return "", asError(errno)
 	}
 	operations["peer"] = func(a []string) (string, error) { return spell(unix.Getpeername(number(a[0]))) }
 	operations["local"] = func(a []string) (string, error) { return spell(unix.Getsockname(number(a[0]))) }

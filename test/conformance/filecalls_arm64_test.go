@@ -1,0 +1,4 @@
+package conformance
+
+// arm64 has only the *at forms.
+var legacyCalls []fileCall

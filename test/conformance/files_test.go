@@ -1,0 +1,312 @@
+package conformance
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"agentsuite-provider/test/harness"
+)
+
+// fileCase is one call on one kind of subject.
+type fileCase struct {
+	fileCall
+	subject subject
+}
+
+func (fc fileCase) String() string { return fmt.Sprintf("%s (%s)", fc.name, fc.subject) }
+
+func fileCases(on ...subject) (cases []fileCase) {
+	for _, call := range fileCalls() {
+		for _, subject := range call.on {
+			if len(on) == 0 || slices.Contains(on, subject) {
+				cases = append(cases, fileCase{call, subject})
+			}
+		}
+	}
+	return cases
+}
+
+// stage gives each case a target of its own in one directory, so that a single
+// launch serves them all and no verdict depends on another.
+type stage struct {
+	mode  harness.Mode
+	root  string
+	cases []fileCase
+}
+
+func newStage(t *testing.T, mode harness.Mode, root string, cases []fileCase) stage {
+	s := stage{mode, root, cases}
+	var spares []string
+	for i := range cases {
+		spare := "spare/" + num(i)
+		spares = append(spares, spare+"/file", spare+"/directory/", spare+"/symlink -> file")
+	}
+	mode.Populate(t, root, spares...)
+	return s
+}
+
+func (s stage) guard() string { return s.root + "/guard" }
+
+func (s stage) site(i int) site { return site{s.guard() + "/" + num(i), s.root + "/spare/" + num(i)} }
+
+// watched is what the case must not change: its target, and what that points to.
+func (s stage) watched(i int) []string {
+	return []string{s.site(i).target, s.site(i).target + ".pointee"}
+}
+
+func (s stage) targets() (paths []string) {
+	for i := range s.cases {
+		paths = append(paths, s.site(i).target)
+	}
+	return paths
+}
+
+func (s stage) createSubjects(t *testing.T) {
+	subjects := []string{"./"}
+	for i, fc := range s.cases {
+		switch name := num(i); fc.subject {
+		case aFile:
+			subjects = append(subjects, name)
+		case aDirectory:
+			subjects = append(subjects, name+"/")
+		case aSymlink:
+			subjects = append(subjects, name+".pointee", name+" -> "+name+".pointee")
+		}
+	}
+	s.mode.Populate(t, s.guard(), subjects...)
+	s.mark()
+}
+
+func (s stage) mark() {
+	for _, target := range s.targets() {
+		_ = unix.Lsetxattr(target, "user.mark", []byte("old"), 0) // The control shows where that is unsupported.
+	}
+}
+
+func (s stage) try(probe *harness.Session, i int) unix.Errno {
+	return try(probe, func(c *calls) { s.cases[i].script(c, s.site(i)) })
+}
+
+func (s stage) wantAllDenied(t *testing.T, probe *harness.Session) {
+	for i, fc := range s.cases {
+		before := harness.Snapshot(t, s.watched(i)...)
+		if s.try(probe, i) == 0 {
+			t.Errorf("%s was allowed", fc)
+		}
+		if changes := before.Changes(t); len(changes) > 0 {
+			t.Errorf("%s changed %s", fc, changes)
+		}
+	}
+}
+
+// wantAsControl checks that each call has the control's result and leaves the control's tree.
+func (s stage) wantAsControl(t *testing.T, probe *harness.Session, control stage, verdicts []unix.Errno) {
+	for i, fc := range s.cases {
+		got := s.try(probe, i)
+		switch {
+		case fc.traits&privileged != 0:
+		case got == unix.ENOSYS && strings.HasPrefix(fc.name, "openat2") && landlockABI() < 3:
+			// Declared: without a truncate right, flags held in memory cannot be judged.
+		case got != verdicts[i]:
+			t.Errorf("%s: %s, unconfined %s", fc, verdict(got), verdict(verdicts[i]))
+		default:
+			if differences := compareTrees(t, control.site(i).target, s.site(i).target); len(differences) > 0 {
+				t.Errorf("%s differs from the control: %s", fc, differences)
+			}
+		}
+	}
+}
+
+// compareTrees lists what differs between two trees, but for inode numbers and
+// the times that the kernel chose.
+func compareTrees(t *testing.T, want, got string) []string {
+	portable := func(root string) harness.Tree {
+		tree := harness.Tree{Entries: map[string]harness.Entry{}}
+		for path, entry := range harness.Snapshot(t, root).Entries {
+			entry.Inode, entry.Changed = 0, unix.Timespec{}
+			if entry.Modified.Sec > 1_000_000 {
+				entry.Modified = unix.Timespec{}
+			}
+			tree.Entries["."+strings.TrimPrefix(path, root)] = entry
+		}
+		return tree
+	}
+	return portable(want).Diff(portable(got))
+}
+
+// TestFileCalls makes every call of the contract against each kind of denied
+// path, and beside them, where it must work as it does unconfined.
+func TestFileCalls(t *testing.T) {
+	eachFilesystem(t, func(t *testing.T, mode harness.Mode, root string) {
+		control := newStage(t, mode, root+"/control", fileCases())
+		control.createSubjects(t)
+		unconfined := mode.Unconfined(t)
+		var verdicts []unix.Errno
+		for i, fc := range control.cases {
+			errno := control.try(unconfined, i)
+			verdicts = append(verdicts, errno)
+			if errno != 0 && !(fc.traits&optional != 0 && unsupported(errno)) && !(fc.traits&privileged != 0 && mode.UID != 0) {
+				t.Errorf("control: %s: %s", fc, verdict(errno))
+			}
+		}
+
+		t.Run("anchored", func(t *testing.T) {
+			s := newStage(t, mode, root+"/anchored", fileCases())
+			s.createSubjects(t)
+			before := harness.Snapshot(t, s.guard())
+			s.wantAllDenied(t, mode.Confined(t, denyWrite(s.guard())...))
+			before.Unchanged(t)
+		})
+		t.Run("anchored while mediated", func(t *testing.T) {
+			s := newStage(t, mode, root+"/mediated", fileCases())
+			s.createSubjects(t)
+			s.wantAllDenied(t, mode.Confined(t, denyWrite(s.guard(), s.root+"/absent", s.root+"/spare/absent")...))
+		})
+		t.Run("named", func(t *testing.T) {
+			s := newStage(t, mode, root+"/named", fileCases())
+			s.createSubjects(t)
+			s.wantAllDenied(t, mode.Confined(t, denyWrite(s.targets()...)...))
+		})
+		t.Run("named, then saved by the host", func(t *testing.T) {
+			s := newStage(t, mode, root+"/saved", fileCases(aFile))
+			s.createSubjects(t)
+			probe := mode.Confined(t, denyWrite(s.targets()...)...)
+			for _, target := range s.targets() {
+				save(t, mode, target, "saved")
+			}
+			s.mark()
+			s.wantAllDenied(t, probe)
+		})
+		t.Run("absent, then filled by the host", func(t *testing.T) {
+			s := newStage(t, mode, root+"/filled", fileCases(aFile, aDirectory, nothing))
+			probe := mode.Confined(t, denyWrite(s.guard())...)
+			s.createSubjects(t)
+			s.wantAllDenied(t, probe)
+		})
+		t.Run("allowed beside an anchored path", func(t *testing.T) {
+			s := newStage(t, mode, root+"/by-anchored", fileCases())
+			s.createSubjects(t)
+			mode.Populate(t, s.guard(), "denied/")
+			s.wantAsControl(t, mode.Confined(t, denyWrite(s.guard()+"/denied")...), control, verdicts)
+		})
+		t.Run("allowed beside a named path", func(t *testing.T) {
+			s := newStage(t, mode, root+"/by-named", fileCases())
+			s.createSubjects(t)
+			s.wantAsControl(t, mode.Confined(t, denyWrite(s.guard()+"/denied")...), control, verdicts)
+		})
+	})
+}
+
+func TestDeniedFilesStayReadable(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		harness.Check(t, os.WriteFile(p.anchored+"/program", []byte("#!/bin/sh\necho ran\n"), 0o755))
+		probe := mode.Confined(t, p.options()...)
+		for _, path := range []string{p.named, p.anchored + "/file"} {
+			wantEqual(t, path, probe.Must("read", path), content(t, path))
+		}
+		wantErrno(t, unix.ENOENT, probe, "read", p.absent)
+		wantEqual(t, "output", harness.Succeed(t, mode.Run(p.options(), p.anchored+"/program")), "ran\n")
+	})
+}
+
+// Only mkdir may create a missing ancestor: anything moved there brings its own grants.
+func TestMissingAncestors(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		dir := mode.TempDir(t)
+		mode.Populate(t, dir, "ready/b/name", "empty/", "free/", "hollow/")
+		denied := dir + "/a/b/name"
+		probe := mode.Confined(t, denyWrite(denied, dir+"/hollow/name")...)
+		wantDenied(t, probe, "rename", dir+"/ready", dir+"/a")
+		wantDenied(t, probe, "rename", dir+"/empty", dir+"/a")
+		wantDenied(t, probe, "symlink", "ready", dir+"/a")
+		wantDenied(t, probe, "rename", dir+"/ready/b", dir+"/hollow")
+		wantDenied(t, probe, "rmdir", dir+"/hollow")
+		probe.Must("mkdir", dir+"/a")
+		wantDenied(t, probe, "rename", dir+"/ready/b", dir+"/a/b")
+		probe.Must("mkdir", dir+"/a/b")
+		probe.Must("write", dir+"/a/b/other")
+		wantDenied(t, probe, "write", denied)
+		wantDenied(t, probe, "mkdir", denied)
+		wantDenied(t, probe, "rename", dir+"/a", dir+"/free/a")
+		wantEqual(t, "a denied name exists", exists(denied) || exists(dir+"/hollow/name"), false)
+	})
+}
+
+func TestSymlinkAndTargetAreBothProtected(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		fixture := func() (dir string, attempts [][]string) {
+			dir = mode.TempDir(t)
+			mode.Populate(t, dir, "dotfiles/rc", "dotfiles/other", "hop -> dotfiles/rc", "home/.rc -> ../hop",
+				"real/hooks/file", "home/via -> ../real", "home/dangling -> ../dotfiles/later", "home/self -> .")
+			return dir, [][]string{
+				{"write", dir + "/home/.rc"}, {"write", dir + "/dotfiles/rc"}, {"write", dir + "/home/self/.rc"},
+				{"write", dir + "/home/via/hooks/file"}, {"write", dir + "/real/hooks/new"},
+				{"write", dir + "/home/dangling"}, {"write", dir + "/dotfiles/later"},
+				{"unlink", dir + "/home/self/.rc"}, {"unlink", dir + "/hop"}, {"unlink", dir + "/home/via"},
+				{"unlink", dir + "/home/dangling"}, {"unlink", dir + "/dotfiles/rc"},
+				{"rename", dir + "/real", dir + "/moved"}, {"rename", dir + "/dotfiles", dir + "/moved2"},
+			}
+		}
+		_, attempts := fixture()
+		control := mode.Unconfined(t)
+		for _, attempt := range attempts {
+			control.Must(attempt...)
+		}
+		dir, attempts := fixture()
+		before := harness.Snapshot(t, dir)
+		probe := mode.Confined(t, denyWrite(dir+"/home/.rc", dir+"/home/via/hooks", dir+"/home/dangling")...)
+		for _, attempt := range attempts {
+			wantDenied(t, probe, attempt...)
+		}
+		before.Unchanged(t)
+		for _, allowed := range []string{"dotfiles/other", "dotfiles/new", "home/new", "home/via/new"} {
+			probe.Must("write", dir+"/"+allowed)
+		}
+	})
+}
+
+func TestUnusualNames(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		dir := mode.TempDir(t)
+		var denied []string
+		for _, name := range []string{"a b", "new\nline", "tab\t", `back\040slash`, "é𐀀", "co,mma", "x (deleted)", "st*r"} {
+			mode.Populate(t, dir, name+"/file", name+".txt")
+			denied = append(denied, dir+"/"+name, dir+"/"+name+".txt")
+		}
+		before := harness.Snapshot(t, denied...)
+		probe := mode.Confined(t, denyWrite(denied...)...)
+		for _, path := range denied {
+			wantDenied(t, probe, "chmod", path, "0777")
+			probe.Must("write", path+"2")
+		}
+		before.Unchanged(t)
+	})
+}
+
+func TestHundredsOfLongPaths(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		dir := mode.TempDir(t)
+		deep := dir + strings.Repeat("/"+strings.Repeat("d", 200), 5)
+		var denied, names []string
+		for i := range scaled(600, 200) {
+			name := strings.Repeat("n", 200) + num(i)
+			denied = append(denied, deep+"/"+name)
+			names = append(names, []string{name, name + "/", "./"}[i%3])
+		}
+		mode.Populate(t, deep, names...)
+		before := harness.Snapshot(t, denied...)
+		probe := mode.Confined(t, "--payload", filePayload(t, mode, denied...))
+		for _, path := range denied {
+			wantDenied(t, probe, "rename", path, deep+"/moved")
+			wantDenied(t, probe, "write", path)
+		}
+		probe.Must("write", deep+"/allowed")
+		before.Unchanged(t)
+	})
+}

@@ -1,0 +1,164 @@
+package conformance
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"agentsuite-provider/test/harness"
+)
+
+func TestHostChangesThatStopTheRun(t *testing.T) {
+	changes := map[string]func(dir string) error{
+		"anchored directory removed":  func(d string) error { return os.RemoveAll(d + "/top/hooks") },
+		"anchored directory renamed":  func(d string) error { return os.Rename(d+"/top/hooks", d+"/top/old") },
+		"anchored directory replaced": func(d string) error { return exchange(d+"/free", d+"/top/hooks") },
+		"its ancestor renamed":        func(d string) error { return os.Rename(d+"/top", d+"/old") },
+		"a name's ancestor replaced":  func(d string) error { return exchange(d+"/free", d+"/conf") },
+		"symlink at an absent name":   func(d string) error { return os.Symlink("../free/file", d+"/conf/absent") },
+		"symlink over a file": func(d string) error {
+			return errors.Join(os.Symlink("../free/file", d+"/conf/link"), os.Rename(d+"/conf/link", d+"/conf/name"))
+		},
+		"symlink at a missing ancestor":   func(d string) error { return os.Symlink("free", d+"/missing") },
+		"granted directory at a name":     func(d string) error { return os.Rename(d+"/free", d+"/conf/absent") },
+		"file held open moved to a name":  func(d string) error { return os.Rename(d+"/conf/held", d+"/conf/name") },
+		"file held open linked to a name": func(d string) error { return os.Link(d+"/conf/held", d+"/conf/absent") },
+	}
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		for name, change := range changes {
+			t.Run(name, func(t *testing.T) {
+				dir := mode.TempDir(t)
+				mode.Populate(t, dir, "top/hooks/file", "conf/name", "conf/held", "free/file")
+				probe := mode.Confined(t, denyWrite(dir+"/top/hooks", dir+"/conf/name", dir+"/conf/absent", dir+"/missing/name")...)
+				probe.Must("open", dir+"/conf/held", num(unix.O_WRONLY))
+				harness.Check(t, change(dir))
+				if exit := probe.Wait(); exit.Code() != hostChanged || !strings.Contains(exit.Stderr, dir) {
+					t.Errorf("want status 123 and the path, got %s", exit)
+				}
+			})
+		}
+	})
+}
+
+func exchange(a, b string) error {
+	return unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE)
+}
+
+func TestHostChangesThatDoNot(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		probe := mode.Confined(t, p.options()...)
+		for _, step := range []struct {
+			name, path string
+			change     func()
+		}{
+			{"edit in place", p.named, func() { harness.Check(t, os.WriteFile(p.named, []byte("edited"), 0)) }},
+			{"atomic save", p.named, func() { save(t, mode, p.named, "saved") }},
+			{"save with a backup", p.named, func() {
+				harness.Check(t, os.Rename(p.named, p.named+"~"))
+				mode.Populate(t, p.dir, "config")
+			}},
+			{"remove and recreate", p.named, func() {
+				harness.Check(t, os.Remove(p.named))
+				wantDenied(t, probe, "write", p.named)
+				mode.Populate(t, p.dir, "config")
+			}},
+			{"create", p.absent, func() { mode.Populate(t, p.dir, ".env") }},
+			{"move a file in from a granted directory", p.absent, func() { harness.Check(t, os.Rename(p.dir+"/free/file", p.absent)) }},
+			{"save beneath an anchored path", p.anchored + "/file", func() { save(t, mode, p.anchored+"/file", "saved") }},
+			{"add beneath it", p.anchored + "/sub/new", func() { mode.Populate(t, p.anchored, "sub/new") }},
+			{"rename and replace a sibling", p.named, func() {
+				harness.Check(t, os.Rename(p.dir+"/free", p.dir+"/moved"))
+				mode.Populate(t, p.dir, "free/")
+			}},
+		} {
+			step.change()
+			before := p.snapshot(t)
+			wantEqual(t, step.name+": content", probe.Must("read", step.path), content(t, step.path))
+			wantEqual(t, step.name+": changes allowed", tamper(probe, step.path), 0)
+			probe.Must("write", p.dir+"/free/other")
+			before.Unchanged(t)
+		}
+		probe.Must("sleep", "100ms")
+		wantEqual(t, "status", probe.End().Status, 0)
+	})
+}
+
+// The file is judged through a descriptor, since the next save replaces it.
+func TestHostSavesAgainstATightLoop(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		paths := []string{p.named, p.absent, p.anchored + "/file"}
+		tampered := func(path string) bool {
+			file, err := os.CreateTemp(p.dir+"/free", "")
+			harness.Check(t, err)
+			_, err = file.WriteString("saved")
+			harness.Check(t, errors.Join(err, file.Chown(mode.UID, mode.GID), file.Close(), os.Rename(file.Name(), path)))
+			for range 20 {
+				var st unix.Stat_t
+				if unix.Lstat(path, &st) != nil || st.Size != 5 || st.Mode&0o777 != 0o600 || st.Mtim.Sec == 2000 {
+					return true
+				}
+			}
+			return false
+		}
+		hammer := func(probe *harness.Session, path string) {
+			for _, change := range append(tamperings(path), []string{"unlink", path}) {
+				probe.Must(append([]string{"spin"}, change...)...)
+			}
+		}
+		probe := mode.Confined(t, p.options()...)
+		for _, path := range paths {
+			hammer(probe, path)
+			for range scaled(300, 40) {
+				if tampered(path) {
+					t.Fatalf("%s was changed after the host saved it", path)
+				}
+			}
+			probe.Must("halt")
+			wantEqual(t, "content", content(t, path), "saved")
+		}
+		wantEqual(t, "status", probe.End().Status, 0)
+		hammer(mode.Unconfined(t), p.named)
+		harness.Eventually(t, "the control changes the file", func() bool { return tampered(p.named) })
+	})
+}
+
+func TestNoPlaceholder(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		before := harness.Snapshot(t, p.dir)
+		probe := mode.Confined(t, p.options(denyWrite(p.dir+"/a/b/c")...)...)
+		wantEqual(t, "listing", probe.Must("list", p.dir), "config\nfile\nfree\nhooks")
+		before.Unchanged(t)
+		harness.Check(t, probe.Cmd.Process.Kill())
+		probe.Wait()
+		before.Unchanged(t)
+	})
+}
+
+func TestOverlappingRuns(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		p, allowed := newProject(t, mode), serve(t, "tcp", "127.0.0.1:0")
+		before := p.snapshot(t)
+		var runs []*harness.Session
+		for range scaled(30, 6) {
+			runs = append(runs, mode.Confined(t, p.options("--allow-tcp", allowed.address)...))
+		}
+		for i, probe := range runs {
+			probe.Must("write", p.dir+"/run"+num(i))
+			probe.Must("connect", allowed.address)
+			wantErrno(t, unix.EPERM, probe, "connect", "127.0.0.1:1")
+			wantEqual(t, "changes allowed", tamper(probe, p.named)+tamper(probe, p.absent)+tamper(probe, p.anchored+"/file"), 0)
+			if i%2 == 0 {
+				wantEqual(t, "status", probe.End().Status, 0)
+			} else {
+				harness.Check(t, probe.Cmd.Process.Kill())
+			}
+		}
+		before.Unchanged(t)
+	})
+}
