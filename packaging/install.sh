@@ -1,0 +1,23 @@
+#!/bin/sh
+# usage: install.sh BINARIES DESTDIR PREFIX
+# Lays out an installation. `make install`, the tarballs and the .deb all use it.
+set -eu
+binaries=$1 prefix=$3 root=$2$3
+umask 022
+
+put() {
+	directory=$1
+	shift
+	install -D -m 644 -t "$root/$directory" "$@"
+}
+
+install -D -t "$root/bin" "$binaries/agentsuite-provider" "$binaries/agentsuite-broker"
+mkdir -p "$root/lib/systemd/system" "$root/share"
+for unit in packaging/*.service; do
+	sed "s|/usr/bin/agentsuite-|$prefix/bin/agentsuite-|" "$unit" >"$root/lib/systemd/system/${unit##*/}"
+done
+cp -R --no-preserve=mode bin/share/. "$root/share"
+put share/agentsuite-provider packaging/apparmor.profile
+put share/agentsuite-provider/schemas schemas/*.json
+put share/doc/agentsuite-provider README.md CHANGELOG.md LICENSE
+put share/doc/agentsuite-provider/docs docs/*.md
