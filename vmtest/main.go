@@ -64,15 +64,17 @@ func fetchCommand() *cobra.Command {
 
 func matrixCommand() *cobra.Command {
 	var timeout time.Duration
+	var update bool
 	cmd := &cobra.Command{
 		Use:   "matrix",
 		Short: "Run every job of the matrix",
 		Args:  cobra.NoArgs,
 		RunE: withPayload(func(ctx context.Context, p *payload, _ []string) error {
-			return runMatrix(ctx, p, timeout)
+			return runMatrix(ctx, p, timeout, update)
 		}),
 	}
 	timeoutFlag(cmd, &timeout)
+	cmd.Flags().BoolVar(&update, "update", false, "write the results to "+hostsDoc+" instead of comparing them with it")
 	return cmd
 }
 

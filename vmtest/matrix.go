@@ -9,10 +9,12 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"agentsuite-provider/vmtest/results"
 )
 
 // runMatrix runs every job on its kernels, as many at once as there are processors.
-func runMatrix(ctx context.Context, p *payload, timeout time.Duration) error {
+func runMatrix(ctx context.Context, p *payload, timeout time.Duration, update bool) error {
 	type boot struct {
 		machine
 		packages []string
@@ -32,6 +34,7 @@ func runMatrix(ctx context.Context, p *payload, timeout time.Duration) error {
 
 	var running sync.WaitGroup
 	faults := make([]error, len(boots))
+	ran := make([][]results.Package, len(boots))
 	slots := make(chan struct{}, runtime.NumCPU())
 	for i, b := range boots {
 		slots <- struct{}{}
@@ -39,11 +42,19 @@ func runMatrix(ctx context.Context, p *payload, timeout time.Duration) error {
 			defer func() { <-slots }()
 			var out bytes.Buffer
 			start := time.Now()
-			_, faults[i] = b.test(ctx, p, b.packages, testOptions{short: true}, &out)
+			ran[i], faults[i] = b.test(ctx, p, b.packages, testOptions{short: true}, &out)
 			fmt.Fprintf(&out, "guest\t%v\t%v\n", b.machine, time.Since(start).Round(time.Second))
 			_, _ = out.WriteTo(os.Stdout)
 		})
 	}
 	running.Wait()
-	return errors.Join(faults...)
+	if err := errors.Join(faults...); err != nil {
+		return err
+	}
+
+	table := hostsTable{}
+	for i, b := range boots {
+		table.add(b.kernel, ran[i])
+	}
+	return table.publish(update)
 }

@@ -14,6 +14,7 @@ import (
 //
 //	job      the script to run
 //	bin/     the project's programs, first on PATH
+//	dist/    the .deb and the tarball, if a test needs them
 //	repo/    the checkout, with each test binary in its package's directory
 //	shared/  outside test files, if the checkout has them beside it
 type payload struct {
@@ -96,6 +97,11 @@ func (p *payload) addTests(ctx context.Context, patterns []string) ([]string, er
 		}
 		if _, err := output(ctx, "go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", binary, pkg); err != nil {
 			return nil, err
+		}
+		if pkg == installedTests {
+			if _, err := output(ctx, "make", "dist", "ARCHES=amd64", "DIST="+p.path("dist")); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return packages, nil

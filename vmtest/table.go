@@ -18,8 +18,14 @@ var hosts = map[string]string{
 
 // matrix is what `make vmtest` runs, longest first.
 var matrix = []job{
-	{host: "plain", packages: []string{"./internal/...", "./test/..."}},
+	{host: "plain", packages: []string{"./internal/...", "./test/...", "./vmtest/hosts"}},
+	{host: "systemd", kernel: "6.1", packages: []string{installedTests, "./vmtest/hosts"}},
+	{host: "no-landlock", packages: []string{"./vmtest/hosts"}},
+	{host: "cgroup-v1", packages: []string{"./vmtest/hosts"}},
 }
+
+// installedTests is the package that needs the output of `make dist` in its guest.
+const installedTests = "./vmtest/installed"
 
 type kernel struct {
 	name        string
