@@ -45,6 +45,7 @@ func TestDeb(t *testing.T) {
 			t.Error("the profile is installed under AppArmor 3, which cannot parse it")
 		}
 	})
+	t.Run("manual", testManual)
 	t.Run("two agents", testTwoAgents)
 	t.Run("refusal", testRefusal)
 	t.Run("change on the host", testHostChange)

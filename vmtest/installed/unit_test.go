@@ -1,12 +1,25 @@
 package installed
 
 import (
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
 	"agentsuite-provider/test/harness"
 )
+
+func testManual(t *testing.T) {
+	page, err := os.ReadFile("../../docs/systemd.md")
+	harness.Check(t, err)
+	script := ""
+	for _, block := range strings.Split(string(page), "```sh\n")[1:] {
+		commands, _, _ := strings.Cut(block, "```")
+		script += commands
+	}
+	sh(t, script)
+	sh(t, `pgrep -u agent-reviewer -x sleep; systemctl disable --now agentsuite-agent@reviewer`)
+}
 
 // Each agent's allowed operations are the control for the other's denied ones.
 func testTwoAgents(t *testing.T) {
