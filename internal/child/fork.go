@@ -1,0 +1,204 @@
+package child
+
+// This file is all the code that runs after the fork. The child has one thread
+// and no Go runtime, so nothing here may allocate, grow the stack, store a
+// pointer or panic.
+
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// record is one step as the child reads it.
+type record struct {
+	nr   uintptr
+	args [6]uintptr
+	// tolerate has bit N set if errno N is not a failure.
+	tolerate uint64
+	step     int32
+	flags    uint32
+}
+
+const (
+	flagSave    = 1 << iota // keep the result for Saved
+	flagSurvive             // on failure, drop the rest of the batch and carry on
+)
+
+// Steps that are not system calls.
+const (
+	opData   = ^uintptr(iota) // args[0] bytes of data follow
+	opReport                  // send a reply
+	opSpawn                   // fork the command, and become its init
+)
+
+// reply is what the child sends: a failed step, or the answer to opReport.
+type reply struct {
+	step  int32
+	errno uint32
+	saved uintptr
+}
+
+// span locates a batch in the arena.
+type span struct{ from, to uintptr }
+
+type cloneArgs struct {
+	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+}
+
+// links is what the child needs from its parent's memory.
+type links struct {
+	arena          unsafe.Pointer
+	setup, control uintptr
+	parentEnds     [2]uintptr
+}
+
+// fork returns the child's id and the signal mask that the command should get.
+// The child starts with every signal blocked and no handler.
+// With signals blocked and no stack check, nothing moves us to another thread.
+//
+//go:nosplit
+//go:norace
+func fork(args *cloneArgs, l *links) (pid uintptr, mask uint64, errno syscall.Errno) {
+	all := ^uint64(0)
+	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&all)), uintptr(unsafe.Pointer(&mask)), 8)
+	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE3, uintptr(unsafe.Pointer(args)), unsafe.Sizeof(*args), 0, 0, 0, 0)
+	if errno == 0 && pid == 0 {
+		sys(unix.SYS_CLOSE, l.parentEnds[0], 0, 0, 0)
+		sys(unix.SYS_CLOSE, l.parentEnds[1], 0, 0, 0)
+		if command := obey(l); command != 0 {
+			supervise(l, command)
+		}
+		sys(unix.SYS_EXIT_GROUP, 125, 0, 0, 0)
+	}
+	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&mask)), 0, 8)
+	return pid, mask, errno
+}
+
+// sys returns -1 on any failure. It is nosplit throughout, so the addresses
+// of stack variables that it is given stay valid.
+//
+//go:nosplit
+//go:norace
+func sys(nr, a, b, c, d uintptr) int {
+	r, _, _ := syscall.RawSyscall6(nr, a, b, c, d, 0, 0)
+	return int(r)
+}
+
+//go:nosplit
+//go:norace
+func receive(fd, address, size uintptr) bool {
+	for size > 0 {
+		n := sys(unix.SYS_READ, fd, address, size, 0)
+		if n <= 0 {
+			return false
+		}
+		address, size = address+uintptr(n), size-uintptr(n)
+	}
+	return true
+}
+
+// obey performs batches until one fails or the parent goes, and returns 0.
+// After opSpawn the command carries on here, and init returns the command's id.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func obey(l *links) uintptr {
+	var batch span
+	var out reply
+	for receive(l.setup, uintptr(unsafe.Pointer(&batch)), unsafe.Sizeof(batch)) &&
+		receive(l.setup, uintptr(l.arena)+batch.from, batch.to-batch.from) {
+		for at := batch.from; at < batch.to; at += unsafe.Sizeof(record{}) {
+			r := (*record)(unsafe.Add(l.arena, at))
+			if r.nr == opData {
+				at += r.args[0]
+				continue
+			}
+			for i := range r.args {
+				if r.args[i] == Saved {
+					r.args[i] = out.saved
+				}
+			}
+			var result uintptr
+			var errno syscall.Errno
+			switch r.nr {
+			case opReport:
+			case opSpawn:
+				result, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+				if errno == 0 && result != 0 {
+					return result
+				}
+			default:
+				result, _, errno = syscall.RawSyscall6(r.nr, r.args[0], r.args[1], r.args[2], r.args[3], r.args[4], r.args[5])
+			}
+			if r.flags&flagSave != 0 {
+				out.saved = result
+			}
+			failed := errno != 0 && r.tolerate>>errno&1 == 0
+			if failed || r.nr == opReport {
+				out.step, out.errno = r.step, uint32(errno)
+				sys(unix.SYS_WRITE, l.setup, uintptr(unsafe.Pointer(&out)), unsafe.Sizeof(out), 0)
+			}
+			if failed {
+				if r.flags&flagSurvive == 0 {
+					return 0
+				}
+				break
+			}
+		}
+	}
+	return 0
+}
+
+// supervise is init. It reaps, relays signals, and reports each stop and the
+// end of the command. It returns when the command ends or the parent goes;
+// the kernel then kills all that is left in the PID namespace.
+//
+//go:nosplit
+//go:norace
+func supervise(l *links, command uintptr) {
+	sys(unix.SYS_MUNMAP, uintptr(l.arena), arenaSize, 0, 0)
+	sys(unix.SYS_CLOSE_RANGE, 0, l.control-1, 0, 0)
+	sys(unix.SYS_CLOSE_RANGE, l.control+1, 1<<31, 0, 0)
+	sigchld := uint64(1) << (unix.SIGCHLD - 1)
+	deaths := sys(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&sigchld)), 8, 0)
+	fds := [2]unix.PollFd{{Fd: int32(l.control), Events: unix.POLLIN}, {Fd: int32(deaths), Events: unix.POLLIN}}
+	var info [128]byte
+	var word int32
+	for deaths >= 0 && sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), 2, 0, 0) > 0 {
+		if fds[0].Revents != 0 {
+			if !receive(l.control, uintptr(unsafe.Pointer(&word)), 4) {
+				return
+			}
+			// A negative signal is for the process group, unless the command has left it.
+			if word > 0 || sys(unix.SYS_KILL, -command, uintptr(-word), 0, 0) < 0 {
+				sys(unix.SYS_KILL, command, uintptr(max(word, -word)), 0, 0)
+			}
+		}
+		if fds[1].Revents == 0 {
+			continue
+		}
+		sys(unix.SYS_READ, uintptr(deaths), uintptr(unsafe.Pointer(&info)), unsafe.Sizeof(info), 0)
+		for {
+			pid := sys(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&word)), unix.WNOHANG|unix.WUNTRACED|unix.WALL, 0)
+			if pid <= 0 {
+				break
+			}
+			if uintptr(pid) != command {
+				continue
+			}
+			// The command can make init its tracer, and then stops at every signal.
+			stopped := word&0xff == 0x7f
+			if stopped && sys(unix.SYS_PTRACE, unix.PTRACE_DETACH, command, 0, uintptr(word>>8&0xff)) == 0 {
+				continue
+			}
+			// Init never blocks on its parent, so that it always sees it go.
+			syscall.RawSyscall6(unix.SYS_SENDTO, l.control, uintptr(unsafe.Pointer(&word)), 4, unix.MSG_DONTWAIT, 0, 0) //nolint:errcheck // a lost status fails the run
+			if !stopped {
+				return
+			}
+		}
+	}
+}
