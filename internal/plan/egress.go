@@ -42,3 +42,15 @@ func (p Plan) Endpoint(to netip.AddrPort) Verdict {
 	}
 	return verdict
 }
+
+// DirectDenial names the policy that stopped the command's own connection or datagram.
+func (p Plan) DirectDenial(to netip.AddrPort) Reason {
+	if len(p.Domains) > 0 {
+		return Reason{p.Domains[0].Source, "domain rules allow only the gateway"}
+	}
+	verdict := p.Endpoint(to)
+	if verdict.Allowed {
+		verdict.Rule = "only TCP is allowed"
+	}
+	return verdict.Reason
+}
