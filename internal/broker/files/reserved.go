@@ -70,11 +70,10 @@ func (g *guard) follow(name string) error {
 		}
 	}
 	err := unix.Stat(at, &st)
-	if err == nil {
-		g.sealed = append(g.sealed, inodeOf(&st))
-	} else if err == unix.ENOENT {
+	if err == unix.ENOENT {
 		return nil
 	}
+	g.sealed = append(g.sealed, inodeOf(&st))
 	return err
 }
 

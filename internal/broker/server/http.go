@@ -104,7 +104,12 @@ func limit(h engine.Handler) int64 {
 
 func receive(w http.ResponseWriter, r *http.Request, c *conn, limit int64) ([]byte, error) {
 	_ = c.SetReadDeadline(time.Now().Add(transferPatience))
-	body := bytes.NewBuffer(make([]byte, 0, r.ContentLength+bytes.MinRead+1))
+	// One allocation, because a growing buffer would leave as much again behind.
+	size := r.ContentLength
+	if size < 0 {
+		size = limit
+	}
+	body := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 	_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, errTooLarge(limit)
