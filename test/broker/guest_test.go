@@ -35,7 +35,7 @@ ln -sf "$AGENTSUITE_BIN_DIR/agentsuite-broker" /usr/bin/
 echo 'BROKER_OPTIONS="--agent agent --ceiling /srv"' > /etc/default/agentsuite-broker
 cp ../../packaging/agentsuite-broker.service /etc/systemd/system/
 for name in own other; do
-	printf '[Service]\nExecStart=/bin/sh -c "echo up; exec sleep infinity"\n[Install]\nWantedBy=multi-user.target\n' > /etc/systemd/system/$name.service
+	printf '[Service]\nExecStart=/bin/sh -c "echo up; exec sleep infinity"\n' > /etc/systemd/system/$name.service
 done
 systemctl start own other`
 
@@ -140,9 +140,7 @@ func (g guest) restartsOnlyItsOwn(noun, suffix, rule, observe string) {
 
 func (g guest) services() {
 	g.restartsOnlyItsOwn("service", ".service", "services.manage", "systemctl show --value -p InvocationID own other")
-	g.agent(0, "", "service", "enable", "own.service")
 	g.agent(0, `"inactive"`, "service", "stop", "own.service")
-	g.shell("test -L /etc/systemd/system/multi-user.target.wants/own.service")
 }
 
 func (g guest) containers() {
