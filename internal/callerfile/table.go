@@ -43,19 +43,11 @@ func descriptor(name string) (int, bool) {
 	return 0, false
 }
 
-// Passed returns an error unless the caller handed us descriptor fd.
-func Passed(fd int) error {
+func (t *Table) duplicate(fd int) (int, error) {
 	// What survived exec lacks FD_CLOEXEC. With it, the descriptor is one that
 	// we or the Go runtime opened under the number that the caller left free.
 	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil || flags&unix.FD_CLOEXEC != 0 {
-		return fmt.Errorf("descriptor %d was not passed to this process (sudo closes all above 2)", fd)
-	}
-	return nil
-}
-
-func (t *Table) duplicate(fd int) (int, error) {
-	if err := Passed(fd); err != nil {
-		return -1, err
+		return -1, fmt.Errorf("descriptor %d was not passed to this process (sudo closes all above 2)", fd)
 	}
 	if fd != 1 && fd != 2 && !t.Took(fd) {
 		t.inherited = append(t.inherited, fd)

@@ -5,9 +5,7 @@ package doctor
 import (
 	"os"
 
-	"golang.org/x/sys/unix"
-
-	"agentsuite-provider/internal/policy"
+	"agentsuite-provider/internal/capcheck"
 	"agentsuite-provider/internal/refusal"
 	"agentsuite-provider/internal/report"
 )
@@ -47,14 +45,11 @@ type Finding struct {
 
 // Examine tries each capability, with and without privilege as far as this process can.
 func Examine(providerVersion string) (Diagnosis, error) {
-	var host unix.Utsname
-	if err := unix.Uname(&host); err != nil {
+	host, err := capcheck.Probe()
+	if err != nil {
 		return Diagnosis{}, err
 	}
-	d := Diagnosis{Version: Version, ProviderVersion: providerVersion, Kernel: unix.ByteSliceToString(host.Release[:]), Privileged: privileged()}
-	if abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno == 0 {
-		d.LandlockABI = int(abi)
-	}
+	d := Diagnosis{Version: Version, ProviderVersion: providerVersion, Kernel: host.Kernel, LandlockABI: host.LandlockABI, Privileged: host.Privileged()}
 	dir, err := scratch()
 	if err != nil {
 		return Diagnosis{}, refusal.New(refusal.Setup, "cannot make the sample files: "+err.Error(), "set TMPDIR to a directory that you can write")
@@ -65,10 +60,10 @@ func Examine(providerVersion string) (Diagnosis, error) {
 		flags []string
 	}{
 		// An existing directory and an absent name need different mechanisms.
-		{policy.FilesystemDenyWrite, []string{"--deny-write", dir + "/directory", "--deny-write", dir + "/absent"}},
-		{policy.NetworkEgressAllow, []string{"--allow-tcp", "127.0.0.1:9"}},
-		{"--deny-read", []string{"--deny-read", dir + "/directory"}},
-		{"--allow-domain", []string{"--allow-domain", "example.com"}},
+		{capcheck.DenyWrite, []string{"--deny-write", dir + "/directory", "--deny-write", dir + "/absent"}},
+		{capcheck.EgressAllow, []string{"--allow-tcp", "127.0.0.1:9"}},
+		{capcheck.DenyRead, []string{"--deny-read", dir + "/directory"}},
+		{capcheck.DomainAllow, []string{"--allow-domain", "example.com"}},
 	} {
 		c := Capability{Name: sample.name}
 		if d.Privileged {
@@ -108,10 +103,4 @@ func infer(unprivileged Finding) Finding {
 		remedy = "grant it CAP_SYS_ADMIN, and run doctor again"
 	}
 	return Finding{Status: Unknown, Cause: "this process has no privilege to try it with", Remedy: remedy}
-}
-
-func privileged() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }

@@ -95,9 +95,6 @@ func (l *launch) enter(call func(sandbox.Request) error) error {
 		if l.files.Took(fd) {
 			return refusal.New(refusal.Descriptor, fmt.Sprintf("descriptor %d carries a policy, the report or the log, so the command may not have it", fd), "take it out of --keep-fd")
 		}
-		if err := callerfile.Passed(fd); err != nil {
-			return refusal.New(refusal.Descriptor, "--keep-fd: "+err.Error(), "open it in the launcher, or drop the flag")
-		}
 	}
 	l.request.OwnFiles = l.files.Paths()
 	if err := l.files.Release(); err != nil {

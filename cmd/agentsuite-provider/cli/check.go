@@ -61,8 +61,8 @@ func coveragePage(r report.Report) page {
 	p.field("user", fmt.Sprintf("%s (uid %d, gid %d)", cmp.Or(r.User.Name, "unnamed"), r.User.UID, r.User.GID))
 	for _, capability := range r.Capabilities {
 		p.field("capability", capability.Name)
-		p.field("  by", capability.Mechanisms...)
-		p.field("  closed", capability.BypassCoverage...)
+		p.words("  by", capability.Mechanisms)
+		p.words("  closes", capability.BypassCoverage)
 	}
 	for _, path := range r.Paths {
 		if path.AliasOf != "" {

@@ -44,7 +44,7 @@ func diagnosisPage(d doctor.Diagnosis) page {
 	p.line(describeHost(d.Kernel, d.LandlockABI, d.Privileged))
 	finding := func(mode string, f doctor.Finding) {
 		p.line("  ", mode, ": ", string(f.Status))
-		p.field("    by", f.Mechanisms...)
+		p.words("    by", f.Mechanisms)
 		if f.Cause != "" {
 			p.field("    cause", f.Cause)
 			p.field("    remedy", f.Remedy)

@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"agentsuite-provider/internal/escape"
 )
@@ -35,6 +37,14 @@ func (p *page) line(parts ...string) {
 func (p *page) field(label string, values ...string) {
 	for _, value := range values {
 		p.line(fmt.Sprintf("%-12s ", label), value)
+		label = ""
+	}
+}
+
+// words adds a field of short values, several to a line.
+func (p *page) words(label string, values []string) {
+	for some := range slices.Chunk(values, 4) {
+		p.field(label, strings.Join(some, ", "))
 		label = ""
 	}
 }
