@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"os"
+	"path/filepath"
 
 	"agentsuite-provider/internal/capcheck"
 	"agentsuite-provider/internal/refusal"
@@ -59,8 +60,9 @@ func Examine(providerVersion string) (Diagnosis, error) {
 		name  string
 		flags []string
 	}{
-		// An existing directory and an absent name need different mechanisms.
-		{capcheck.DenyWrite, []string{"--deny-write", dir + "/directory", "--deny-write", dir + "/absent"}},
+		// An existing directory and an absent name need different mechanisms. The
+		// name is at the root, where it counts even for a user who cannot enter dir.
+		{capcheck.DenyWrite, []string{"--deny-write", dir + "/directory", "--deny-write", "/" + filepath.Base(dir)}},
 		{capcheck.EgressAllow, []string{"--allow-tcp", "127.0.0.1:9"}},
 		{capcheck.DenyRead, []string{"--deny-read", dir + "/directory"}},
 		{capcheck.DomainAllow, []string{"--allow-domain", "example.com"}},

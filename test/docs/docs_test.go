@@ -59,8 +59,10 @@ func run(t *testing.T, mode harness.Mode, text string) harness.Exit {
 func TestPages(t *testing.T) {
 	pages, err := filepath.Glob("../../docs/*.md")
 	harness.Check(t, err)
+	top, err := filepath.Glob("../../*.md")
+	harness.Check(t, err)
 	ran := 0
-	for _, name := range append(pages, "../../README.md") {
+	for _, name := range append(top, pages...) {
 		page, err := os.ReadFile(name)
 		harness.Check(t, err)
 		for _, mode := range harness.Modes() {
