@@ -254,6 +254,10 @@ var attributeCalls = []fileCall{
 	{"FS_IOC_SETVERSION", files, optional, func(c *calls, s site) {
 		c.sys(unix.SYS_IOCTL, c.open(s.target, unix.O_RDONLY), num(fsIocSetVersion), str(pack[uint64](7)))
 	}},
+	{"FS_IOC_SET_ENCRYPTION_POLICY", dirs, optional, func(c *calls, s site) {
+		policy := []byte{unix.FSCRYPT_POLICY_V1, unix.FSCRYPT_MODE_AES_256_XTS, unix.FSCRYPT_MODE_AES_256_CTS, 0}
+		c.sys(unix.SYS_IOCTL, c.open(s.target, unix.O_RDONLY), num(unix.FS_IOC_SET_ENCRYPTION_POLICY), str(string(policy)+"8 bytes."))
+	}},
 	{"FS_IOC_ENABLE_VERITY", files, optional, func(c *calls, s site) {
 		arguments := pack[uint32](1, unix.FS_VERITY_HASH_ALG_SHA256, 4096) + strings.Repeat("\x00", 116)
 		c.sys(unix.SYS_IOCTL, c.open(s.target, unix.O_RDONLY), num(unix.FS_IOC_ENABLE_VERITY), str(arguments))

@@ -150,7 +150,8 @@ func TestFileCalls(t *testing.T) {
 		for i, fc := range control.cases {
 			errno := control.try(unconfined, i)
 			verdicts = append(verdicts, errno)
-			if errno != 0 && !(fc.traits&optional != 0 && unsupported(errno)) && !(fc.traits&privileged != 0 && mode.UID != 0) {
+			excused := fc.traits&optional != 0 && unsupported(errno) || fc.traits&privileged != 0 && mode.UID != 0
+			if errno != 0 && !excused {
 				t.Errorf("control: %s: %s", fc, verdict(errno))
 			}
 		}

@@ -160,6 +160,39 @@ func TestMediatedCallsSeeTheCallersState(t *testing.T) {
 	})
 }
 
+// Only so many siblings get a grant; the mediator serves the rest.
+func TestManySiblings(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		dir, count := newFilesystem(t, "tmpfs"), scaled(1500, 300)
+		var siblings []string
+		for i := range count {
+			siblings = append(siblings, num(i)+"/")
+		}
+		mode.Populate(t, dir, siblings...)
+		probe := mode.Confined(t, "--deny-write", dir+"/.env")
+		probe.Must("write", dir+"/0/file")
+		for i := 1; i < count; i++ {
+			probe.Must("rename", dir+"/"+num(i-1)+"/file", dir+"/"+num(i)+"/file")
+		}
+		wantDenied(t, probe, "rename", dir+"/"+num(count-1)+"/file", dir+"/.env")
+	})
+}
+
+// A copy of the descriptor left open in the mediator would give ETXTBSY, or keep a lock.
+func TestMediatorKeepsNoDescriptor(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		probe := mode.Confined(t, p.options()...)
+		for range scaled(300, 30) {
+			wantEqual(t, "locking", try(probe, func(c *calls) {
+				c.sys(unix.SYS_FLOCK, c.open(p.dir+"/file", unix.O_WRONLY), num(unix.LOCK_EX|unix.LOCK_NB))
+			}), 0)
+		}
+		script := `cd "$1"; for i in 1 2 3 4 5 6 7 8; do echo '#!/bin/sh' > program; chmod +x program; ./program; done`
+		harness.Succeed(t, mode.Run(p.options(), "sh", "-ec", script, "sh", p.dir))
+	})
+}
+
 // The mediator would perform what a Landlock layer of the command's own denies.
 func TestOwnLandlockLayerIsNeverUndone(t *testing.T) {
 	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
