@@ -104,14 +104,28 @@ func (s stage) wantAllDenied(t *testing.T, probe *harness.Session) {
 	}
 }
 
+// beyondThePolicy lists the calls that may fail on allowed files too, provided
+// that check declares it in these words.
+var beyondThePolicy = map[string]string{
+	"btrfs subvolume":              "btrfs subvolume",
+	"setxattrat":                   "unknown calls",
+	"removexattrat":                "unknown calls",
+	"file_setattr":                 "unknown calls",
+	"FS_IOC_ENABLE_VERITY":         "verity",
+	"FS_IOC_SET_ENCRYPTION_POLICY": "encryption",
+}
+
 // wantAsControl checks that each call has the control's result and leaves the control's tree.
-func (s stage) wantAsControl(t *testing.T, probe *harness.Session, control stage, verdicts []unix.Errno) {
+func (s stage) wantAsControl(t *testing.T, options []string, control stage, verdicts []unix.Errno) {
+	declared := harness.Succeed(t, s.mode.Caller(s.mode.Argv("check", append(options, "--json")...)...))
+	probe := s.mode.Confined(t, options...)
 	for i, fc := range s.cases {
 		got := s.try(probe, i)
 		switch {
 		case fc.traits&privileged != 0:
 		case got == unix.ENOSYS && strings.HasPrefix(fc.name, "openat2") && landlockABI() < 3:
 			// Declared: without a truncate right, flags held in memory cannot be judged.
+		case got != 0 && beyondThePolicy[fc.name] != "" && strings.Contains(declared, beyondThePolicy[fc.name]):
 		case got != verdicts[i]:
 			t.Errorf("%s: %s, unconfined %s", fc, verdict(got), verdict(verdicts[i]))
 		default:
@@ -193,12 +207,12 @@ func TestFileCalls(t *testing.T) {
 			s := newStage(t, mode, root+"/by-anchored", fileCases())
 			s.createSubjects(t)
 			mode.Populate(t, s.guard(), "denied/")
-			s.wantAsControl(t, mode.Confined(t, denyWrite(s.guard()+"/denied")...), control, verdicts)
+			s.wantAsControl(t, denyWrite(s.guard()+"/denied"), control, verdicts)
 		})
 		t.Run("allowed beside a named path", func(t *testing.T) {
 			s := newStage(t, mode, root+"/by-named", fileCases())
 			s.createSubjects(t)
-			s.wantAsControl(t, mode.Confined(t, denyWrite(s.guard()+"/denied")...), control, verdicts)
+			s.wantAsControl(t, denyWrite(s.guard()+"/denied"), control, verdicts)
 		})
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +24,7 @@ func TestHostChangesThatStopTheRun(t *testing.T) {
 			return errors.Join(os.Symlink("../free/file", d+"/conf/link"), os.Rename(d+"/conf/link", d+"/conf/name"))
 		},
 		"symlink at a missing ancestor":   func(d string) error { return os.Symlink("free", d+"/missing") },
-		"granted directory at a name":     func(d string) error { return os.Rename(d+"/free", d+"/conf/absent") },
+		"directory with a file held open": func(d string) error { return os.Rename(d+"/free", d+"/conf/absent") },
 		"file held open moved to a name":  func(d string) error { return os.Rename(d+"/conf/held", d+"/conf/name") },
 		"file held open linked to a name": func(d string) error { return os.Link(d+"/conf/held", d+"/conf/absent") },
 	}
@@ -34,10 +35,52 @@ func TestHostChangesThatStopTheRun(t *testing.T) {
 				mode.Populate(t, dir, "top/hooks/file", "conf/name", "conf/held", "free/file")
 				probe := mode.Confined(t, denyWrite(dir+"/top/hooks", dir+"/conf/name", dir+"/conf/absent", dir+"/missing/name")...)
 				probe.Must("open", dir+"/conf/held", num(unix.O_WRONLY))
+				probe.Must("open", dir+"/free/file", num(unix.O_WRONLY))
 				harness.Check(t, change(dir))
 				if exit := probe.Wait(); exit.Code() != hostChanged || !strings.Contains(exit.Stderr, dir) {
 					t.Errorf("want status 123 and the path, got %s", exit)
 				}
+			})
+		}
+	})
+}
+
+// What the host moves to a denied name may carry a grant, or be open for
+// reading. Either the run stops, or the name is as protected as any other.
+func TestHostMovesSomethingKnownToADeniedName(t *testing.T) {
+	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+		for name, scene := range map[string]struct {
+			moved string
+			// open returns a path by which the command reaches the file afterwards.
+			open func(probe *harness.Session) string
+		}{
+			"sibling directory":     {"free", func(*harness.Session) string { return ".env/file" }},
+			"directory held open":   {"free", func(p *harness.Session) string { return byNumber(p.Must("open", "free", "0")) + "/file" }},
+			"file open for reading": {"free/file", func(p *harness.Session) string { return byNumber(p.Must("open", "free/file", "0")) }},
+			"file open by a link since removed": {"free/file", func(p *harness.Session) string {
+				p.Must("link", "free/file", "free/link")
+				fd := p.Must("open", "free/link", "0")
+				p.Must("unlink", "free/link")
+				return byNumber(fd)
+			}},
+		} {
+			t.Run(name, func(t *testing.T) {
+				p := newProject(t, mode)
+				probe := mode.Confined(t, p.options()...)
+				probe.Must("chdir", p.dir)
+				path := scene.open(probe)
+				harness.Check(t, os.Rename(p.dir+"/"+scene.moved, p.absent))
+				time.Sleep(time.Duration(scaled(150, 1000)) * time.Millisecond) // The moment before a stop is a declared limit.
+				before := p.snapshot(t)
+				for _, change := range tamperings(path) {
+					probe.Send(change...)
+					if result, running := probe.Receive(); !running {
+						wantEqual(t, "status", probe.Wait().Code(), hostChanged)
+					} else if result.Errno == 0 {
+						t.Errorf("%q was allowed", change)
+					}
+				}
+				before.Unchanged(t)
 			})
 		}
 	})

@@ -183,11 +183,7 @@ func TestMediatorKeepsNoDescriptor(t *testing.T) {
 	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		probe := mode.Confined(t, p.options()...)
-		for range scaled(300, 30) {
-			wantEqual(t, "locking", try(probe, func(c *calls) {
-				c.sys(unix.SYS_FLOCK, c.open(p.dir+"/file", unix.O_WRONLY), num(unix.LOCK_EX|unix.LOCK_NB))
-			}), 0)
-		}
+		wantEqual(t, "verdicts", probe.Must("repeat", num(scaled(3000, 100)), "relock", p.dir+"/file"), "ok")
 		script := `cd "$1"; for i in 1 2 3 4 5 6 7 8; do echo '#!/bin/sh' > program; chmod +x program; ./program; done`
 		harness.Succeed(t, mode.Run(p.options(), "sh", "-ec", script, "sh", p.dir))
 	})

@@ -36,7 +36,9 @@ func TestWaitStatus(t *testing.T) {
 		} {
 			wantEqual(t, script, harness.Finish(t, mode.Run(options, "sh", "-c", script)), harness.Finish(t, mode.Bare("sh", "-c", script)))
 		}
-		wantEqual(t, "not found", harness.Finish(t, mode.Run(options, "no-such-program")).Code(), 127)
+		missing := mode.Run(options, "no-such-program")
+		missing.Env = append(missing.Env, "PATH="+p.dir)
+		wantEqual(t, "not found", harness.Finish(t, missing).Code(), 127)
 		wantEqual(t, "not executable", harness.Finish(t, mode.Run(options, p.dir+"/file")).Code(), 126)
 	})
 }

@@ -75,6 +75,10 @@ var fileRaces = []race{
 		probe.Must("spin", "flip", "free/file", "././config")
 		return changing("b:")
 	}},
+	{"path bytes with a device", func(probe *harness.Session) [][]string {
+		probe.Must("spin", "flip", "/dev/null", "././/config")
+		return changing("b:")[:2]
+	}},
 	{"path bytes in a rename", func(probe *harness.Session) [][]string {
 		probe.Must("write", "confit")
 		probe.Must("spin", "flip", "confit", "config")

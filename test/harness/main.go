@@ -138,6 +138,10 @@ func isolation() *syscall.SysProcAttr {
 
 func prepareNamespaces() error {
 	syscall.Umask(0o022)
+	// What the test runner left open is not for the commands under test.
+	if err := unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return fmt.Errorf("close_range: %w", err)
+	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}

@@ -59,6 +59,17 @@ func init() {
 		page[0]++
 		return "", unix.Msync(page, unix.MS_SYNC)
 	}
+	// relock PATH locks a file and closes it, twice: opened for writing, then for reading.
+	operations["relock"] = func(a []string) (string, error) {
+		for _, flags := range []int{unix.O_WRONLY, unix.O_RDONLY} {
+			fd := must(unix.Open(a[0], flags, 0))
+			err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
+			if check(unix.Close(fd)); err != nil {
+				return "", err
+			}
+		}
+		return "", nil
+	}
 	// handle PATH MOUNTDIR opens PATH for writing by file handle, on MOUNTDIR's mount.
 	operations["handle"] = func(a []string) (string, error) {
 		handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, a[0], 0)
