@@ -93,7 +93,7 @@ func TestPreparedNamesDoNotRedirectOutput(t *testing.T) {
 		os.Symlink("protected", "to-protected"), os.Symlink(dir+"/open", "to-open"), os.Symlink("loop", "loop"),
 		os.WriteFile("policy", nil, 0o644), unix.Mkfifo("fifo", 0o644))
 	refused := map[string]string{
-		"symlink": "symlink", "dangling": "symlink", "hard": "hard link", "to-protected/new": "policy protects",
+		"symlink": "symlink", "dangling": "symlink", "hard": "hard link", "to-protected/new": "may protect",
 		"loop/new": "symbolic links", "policy": "also given", "fifo": "nobody reads", "open": "directory", "absent/new": "no such",
 	}
 	if os.Geteuid() == 0 {

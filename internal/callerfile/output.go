@@ -74,7 +74,7 @@ func create(name string, writable func(string) bool) (int, error) {
 			return -1, err
 		}
 		if resolved = path.Join(resolved, base); !writable(resolved) {
-			return -1, fmt.Errorf("a symlink leads it to %s, which the policy protects", resolved)
+			return -1, fmt.Errorf("a symlink leads it to %s, which a policy may protect", resolved)
 		}
 	}
 	// O_NONBLOCK, or a FIFO that nobody reads would hang the launch for ever.

@@ -68,7 +68,11 @@ func (l *launch) openLog() (*eventlog.Log, error) {
 	return eventlog.New(out), nil
 }
 
+// writable is false wherever a policy that we could not read might protect path.
 func (l *launch) writable(path string) bool {
+	if !l.loaded {
+		return false
+	}
 	verdict, err := sandbox.ExplainPath(l.set.Plan, path)
 	return err == nil && verdict.Access == plan.Write
 }

@@ -39,6 +39,8 @@ type launch struct {
 	options Options
 	files   callerfile.Table
 	set     load.Set
+	// loaded means that set holds every policy.
+	loaded  bool
 	request sandbox.Request
 }
 
@@ -74,6 +76,7 @@ func (l *launch) load() error {
 	}
 	var err error
 	l.set, err = load.Load(&l.files, o.Options, command)
+	l.loaded = err == nil
 	c := l.set.Command
 	l.request = sandbox.Request{
 		Plan: l.set.Plan, Argv: c.Argv, Env: c.Env, Dir: c.Dir, Timeout: c.Timeout,
