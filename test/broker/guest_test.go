@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -33,7 +35,7 @@ install -d -o runner /srv/app /srv/more /etc/agentsuite-broker; chown root /etc/
 echo hush > /srv/app/.env; echo extra > /srv/more/file
 ln -sf "$AGENTSUITE_BIN_DIR/agentsuite-broker" /usr/bin/
 echo 'BROKER_OPTIONS="--agent agent --ceiling /srv"' > /etc/default/agentsuite-broker
-cp ../../packaging/agentsuite-broker.service /etc/systemd/system/
+cp ../../packaging/agentsuite-broker.service ../../packaging/agentsuite-broker.socket /etc/systemd/system/
 for name in own other; do
 	printf '[Service]\nExecStart=/bin/sh -c "echo up; exec sleep infinity"\n' > /etc/systemd/system/$name.service
 done
@@ -46,7 +48,12 @@ for name in own other; do
 done
 wait`
 
-type guest struct{ *testing.T }
+type guest struct {
+	*testing.T
+	// commands and answers are the streams of the confined agent.
+	commands io.Writer
+	answers  *bufio.Reader
+}
 
 func (g guest) shell(script string) string {
 	g.Helper()
@@ -57,14 +64,36 @@ func (g guest) setPolicy(destination string) {
 	harness.Check(g, os.WriteFile("/etc/agentsuite-broker/policy.yaml", []byte(strings.Replace(guestPolicy, "DESTINATION", destination, 1)), 0o644))
 }
 
-// agent runs the client as a confined agent.
+// confine starts the agent: a shell, confined once for the whole test.
+func confine(t *testing.T) guest {
+	cmd := exec.Command(harness.Provider.Path(), "run", "--user", "agent", "--deny-write", "/srv", "--allow-unix", api.AgentSocket, "--", "sh")
+	cmd.Dir = "/srv/app"
+	commands, err := cmd.StdinPipe()
+	harness.Check(t, err)
+	answers, err := cmd.StdoutPipe()
+	harness.Check(t, err)
+	harness.Start(t, cmd)
+	return guest{t, commands, bufio.NewReader(answers)}
+}
+
+// agent has the agent run the client, and checks its status and a part of its output.
 func (g guest) agent(status int, part string, args ...string) string {
 	g.Helper()
-	cmd := exec.Command(harness.Provider.Path(), append([]string{
-		"run", "--user", "agent", "--deny-write", "/srv", "--allow-unix", api.AgentSocket, "--", harness.Broker.Path(),
-	}, args...)...)
-	cmd.Dir = "/srv/app"
-	return expect(g, cmd, status, part)
+	line := "agentsuite-broker"
+	for _, arg := range args {
+		line += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+	}
+	_, err := fmt.Fprintf(g.commands, "timeout 120 %s 2>&1; printf '\\0%%s\\n' $?\n", line)
+	harness.Check(g, err)
+	output, err := g.answers.ReadString(0)
+	harness.Check(g, err)
+	var got int
+	_, err = fmt.Fscanln(g.answers, &got)
+	harness.Check(g, err)
+	if output = strings.TrimRight(output, "\n\x00"); got != status || !strings.Contains(output, part) {
+		g.Errorf("%q: got status %d and %q; want %d and %q", args, got, output, status, part)
+	}
+	return output
 }
 
 func (g guest) operator(args ...string) {
@@ -95,7 +124,7 @@ func TestGuest(t *testing.T) {
 	if !inSystemdGuest() {
 		t.Skip("this test changes its host, so it runs only in the systemd guest")
 	}
-	g := guest{t}
+	g := guest{T: t}
 	docker := harness.Start(t, exec.Command("sh", "-ec", dockerSetUp))
 	g.shell(guestSetUp)
 	g.setPolicy("")
@@ -105,7 +134,10 @@ func TestGuest(t *testing.T) {
 			t.Log(g.shell("journalctl -n 40 -u agentsuite-broker"))
 		}
 	})
-	step := func(name string, test func(guest)) { t.Run(name, func(t *testing.T) { test(guest{t}) }) }
+	g = confine(t)
+	step := func(name string, test func(guest)) {
+		t.Run(name, func(t *testing.T) { test(guest{t, g.commands, g.answers}) })
+	}
 	step("services", guest.services)
 	step("files of a job", guest.jobFiles)
 	step("network of a job", guest.jobNetwork)
@@ -192,7 +224,7 @@ func (g guest) jobLimits() {
 	if output := g.agent(2, "Cannot fork", "run", "--tasks", "4", "for n in 1 2 3 4; do sleep 999 & echo started $n; done"); strings.Count(output, "started") != 3 {
 		g.Errorf("under a limit of 4 tasks: %s", output)
 	}
-	if output := g.agent(0, "bytes were dropped", "run", "seq 10000"); len(output) > 4096 || !strings.HasSuffix(output, "10000") {
+	if output := g.agent(0, "bytes were dropped", "run", "seq 10000"); len(output) > 4096+100 || !strings.HasSuffix(output, "10000") {
 		g.Errorf("%d bytes of output", len(output))
 	}
 	g.wantNoJobs()

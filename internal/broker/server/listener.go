@@ -38,6 +38,14 @@ type listener struct {
 	strangers quota
 }
 
+func admit(socket *net.UnixListener, uids ...uint32) listener {
+	l := listener{socket, map[uint32]quota{}, newQuota()}
+	for _, uid := range uids {
+		l.users[uid] = newQuota()
+	}
+	return l
+}
+
 func (l listener) Accept() (net.Conn, error) {
 	for {
 		accepted, err := l.AcceptUnix()

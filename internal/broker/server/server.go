@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -104,12 +103,12 @@ func (c Config) serve(ctx context.Context, e *engine.Engine) error {
 	if owner == 0 {
 		owner, mode = Nobody, 0
 	}
-	operators, err := listen(c.OperatorSocket, owner, mode, []uint32{0, c.Operator})
+	operators, err := listen(c.OperatorSocket, owner, mode)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = operators.Close() }()
-	agents, err := listen(c.AgentSocket, 0, 0o666, c.Agents)
+	agents, err := listenForAgents(c.AgentSocket)
 	if err != nil {
 		return err
 	}
@@ -117,8 +116,8 @@ func (c Config) serve(ctx context.Context, e *engine.Engine) error {
 
 	forAgents, forOperators := newServer("agent", e.AgentHandlers()), newServer("operator", e.OperatorHandlers())
 	failed := make(chan error, 2)
-	go func() { failed <- forAgents.Serve(agents) }()
-	go func() { failed <- forOperators.Serve(operators) }()
+	go func() { failed <- forAgents.Serve(admit(agents, c.Agents...)) }()
+	go func() { failed <- forOperators.Serve(admit(operators, 0, c.Operator)) }()
 	if _, err = daemon.SdNotify(true, daemon.SdNotifyReady); err == nil {
 		select {
 		case err = <-failed:
@@ -132,41 +131,4 @@ func (c Config) serve(ctx context.Context, e *engine.Engine) error {
 		err = errors.Join(err, s.Shutdown(grace))
 	}
 	return err
-}
-
-func listen(name string, owner uint32, mode fs.FileMode, users []uint32) (listener, error) {
-	l := listener{users: map[uint32]quota{}, strangers: newQuota()}
-	for _, uid := range users {
-		l.users[uid] = newQuota()
-	}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), removeStale(name)); err != nil {
-		return l, err
-	}
-	// Nobody without capabilities can connect before the owner is set.
-	previous := syscall.Umask(0o777)
-	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: name})
-	syscall.Umask(previous)
-	if err != nil {
-		return l, err
-	}
-	if err := errors.Join(os.Lchown(name, int(owner), -1), os.Chmod(name, mode)); err != nil {
-		return l, errors.Join(err, socket.Close())
-	}
-	l.UnixListener = socket
-	return l, nil
-}
-
-// removeStale removes the socket of a broker that was killed, and nothing else.
-func removeStale(name string) error {
-	if info, err := os.Lstat(name); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return nil
-	}
-	live, err := net.Dial("unix", name)
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return os.Remove(name)
-	}
-	if err == nil {
-		_ = live.Close()
-	}
-	return fmt.Errorf("another server is listening at %s", name)
 }
