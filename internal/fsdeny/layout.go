@@ -30,6 +30,9 @@ type Input struct {
 	// UID is the command's user.
 	UID    int
 	Mounts *mounts.Table
+	// Hypothetical takes the paths that must exist as existing, since no run
+	// starts before they do. Such a Layout only explains.
+	Hypothetical bool
 }
 
 // Layout is a plan's meaning in one tree. Once built it is only read.
@@ -69,7 +72,7 @@ type change struct {
 // Survey works out what the input means here, or refuses it.
 func Survey(in Input) (*Layout, error) {
 	l := &Layout{
-		survey:    survey{resolver: resolver{uid: in.UID, places: map[string]place{}}, table: in.Mounts},
+		survey:    survey{resolver: resolver{uid: in.UID, places: map[string]place{}}, table: in.Mounts, hypothetical: in.Hypothetical},
 		ancestors: map[string]bool{}, watchedDirs: map[string]bool{}, immovable: map[ID]bool{},
 	}
 	if _, err := l.at("/"); err != nil {

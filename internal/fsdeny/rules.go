@@ -46,6 +46,9 @@ type survey struct {
 	detours []string
 	// grantLinks are the symlinks that lead to granted paths.
 	grantLinks []string
+	// selectors hold only the layers' globs and protected names.
+	selectors    []plan.FileLayer
+	hypothetical bool
 }
 
 // addLayer resolves a layer's rules, and sorts them into grants and restrictions.
@@ -58,7 +61,7 @@ func (s *survey) addLayer(layer plan.FileLayer) error {
 		if err != nil {
 			return err
 		}
-		exists := s.places[way.path].Exists() && !way.blocked || way.path == "/"
+		exists := s.places[way.path].Exists() && !way.blocked || way.path == "/" || s.hypothetical && rule.MustExist
 		switch {
 		case rule.NoSymlinks && len(way.links) > 0:
 			return refusal.New(refusal.Path, fmt.Sprintf("%s: %s is reached through the symlink %s", layer.Source, rule.Path, way.links[0]), "name the real path")

@@ -1,6 +1,7 @@
 package fsdeny
 
 import (
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 // addSelections restricts what a layer's globs and protected names select now.
 // resolved is the layer with its symlinks resolved.
 func (s *survey) addSelections(layer, resolved plan.FileLayer) error {
+	s.selectors = append(s.selectors, plan.FileLayer{Source: layer.Source, Default: plan.Write, DenyGlobs: layer.DenyGlobs, Protected: layer.Protected})
 	if err := s.addGlobs(layer); err != nil || len(layer.Protected) == 0 {
 		return err
 	}
@@ -77,16 +79,7 @@ func (s *survey) addGlobs(layer plan.FileLayer) error {
 		patterns[base] = append(patterns[base], pattern)
 	}
 	for _, base := range bases {
-		way, err := s.resolve(base)
-		if err != nil {
-			return err
-		}
-		limit := searchDepth(patterns[base], layer.GlobDepth)
-		matches, err := s.search([]string{way.path}, func(e walk.Entry) (match, enter bool) {
-			relative := strings.TrimPrefix(e.Path()[len(way.path):], "/")
-			match = slices.ContainsFunc(patterns[base], func(p string) bool { return doublestar.MatchUnvalidated(p, relative) })
-			return match, !match && (limit == 0 || strings.Count(relative, "/")+1 < limit)
-		})
+		matches, err := s.globMatches(base, patterns[base], searchDepth(patterns[base], layer.GlobDepth))
 		if slices.ContainsFunc(patterns[base], func(p string) bool { return p == "**" }) {
 			matches = []string{base}
 		}
@@ -98,6 +91,49 @@ func (s *survey) addGlobs(layer plan.FileLayer) error {
 		}
 	}
 	return nil
+}
+
+// globMatches searches beneath base, and through each symlink to a directory
+// once. Links within a tree add nothing if every pattern is "**/NAME".
+func (s *survey) globMatches(base string, patterns []string, limit int) ([]string, error) {
+	type start struct{ path, relative string }
+	anywhere := limit == 0 && !slices.ContainsFunc(patterns, func(p string) bool {
+		return !strings.HasPrefix(p, "**/") || strings.Count(p, "/") > 1
+	})
+	var mu sync.Mutex
+	var matches, searched []string
+	followed := map[string]bool{}
+	for queue := []start{{path: base}}; len(queue) > 0; queue = queue[1:] {
+		from := queue[0]
+		// A link to a file, to nothing or round a loop has nothing beneath it.
+		if info, err := os.Stat(from.path); from.relative != "" && (err != nil || !info.IsDir() || followed[from.path]) {
+			continue
+		}
+		followed[from.path] = true
+		way, err := s.resolve(from.path)
+		if err != nil {
+			return nil, err
+		}
+		if plan.Within(way.path, "/proc") || anywhere && slices.ContainsFunc(searched, func(dir string) bool { return plan.Within(way.path, dir) }) {
+			continue
+		}
+		searched = append(searched, way.path)
+		found, err := s.search([]string{way.path}, func(e walk.Entry) (match, enter bool) {
+			relative := from.relative + strings.TrimPrefix(e.Path()[len(way.path):], "/")
+			match = slices.ContainsFunc(patterns, func(p string) bool { return doublestar.MatchUnvalidated(p, relative) })
+			enter = !match && (limit == 0 || strings.Count(relative, "/")+1 < limit)
+			if enter && e.Type == unix.DT_LNK {
+				mu.Lock()
+				defer mu.Unlock()
+				queue = append(queue, start{e.Path(), relative + "/"})
+			}
+			return match, enter
+		})
+		if matches = append(matches, found...); err != nil {
+			return nil, err
+		}
+	}
+	return matches, nil
 }
 
 // splitGlob returns the directory that a glob spells out, unescaped, and the rest.

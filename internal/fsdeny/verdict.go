@@ -41,7 +41,14 @@ func (l *Layout) Explain(name string) (plan.FileVerdict, error) {
 	if way.blocked {
 		return l.Verdict(name), nil
 	}
-	return l.Verdict(way.path), nil
+	// A glob or protected name is the reason where it selected the path, and
+	// the answer for an absent one, which it would select if it were there.
+	verdict := l.Verdict(way.path)
+	selected := plan.NewFileJudge(l.selectors).Path(way.path)
+	if selected.Rule != "" && (selected.Access == verdict.Access || selected.Access < verdict.Access && !l.places[way.path].Exists()) {
+		return selected, nil
+	}
+	return verdict, nil
 }
 
 // Restricts reports whether a policy or a rule names the path or a directory

@@ -107,7 +107,7 @@ func ExplainPath(p plan.Plan, name string) (plan.FileVerdict, error) {
 	if err != nil {
 		return plan.FileVerdict{}, err
 	}
-	layout, err := fsdeny.Survey(fsdeny.Input{Layers: p.Files, Visible: sockets.Paths, Devices: p.Exceptions.Devices, UID: os.Geteuid(), Mounts: table})
+	layout, err := fsdeny.Survey(fsdeny.Input{Layers: p.Files, Visible: sockets.Paths, Devices: p.Exceptions.Devices, UID: os.Geteuid(), Mounts: table, Hypothetical: true})
 	if err != nil {
 		return plan.FileVerdict{}, err
 	}
