@@ -152,7 +152,7 @@ func obey(l *links) uintptr {
 	return 0
 }
 
-// supervise is init. It reaps, relays signals, and reports each stop and the
+// supervise is init. It says that it is ready, and then reaps, relays signals, and reports each stop and the
 // end of the command. It returns when the command ends or the parent goes;
 // the kernel then kills all that is left in the PID namespace.
 //
@@ -160,14 +160,18 @@ func obey(l *links) uintptr {
 //go:norace
 func supervise(l *links, command uintptr) {
 	sys(unix.SYS_MUNMAP, uintptr(l.arena), arenaSize, 0, 0)
-	sys(unix.SYS_CLOSE_RANGE, 0, l.control-1, 0, 0)
-	sys(unix.SYS_CLOSE_RANGE, l.control+1, 1<<31, 0, 0)
+	if sys(unix.SYS_CLOSE_RANGE, 0, l.control-1, 0, 0) < 0 || sys(unix.SYS_CLOSE_RANGE, l.control+1, 1<<31, 0, 0) < 0 {
+		return
+	}
 	sigchld := uint64(1) << (unix.SIGCHLD - 1)
 	deaths := sys(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&sigchld)), 8, 0)
 	fds := [2]unix.PollFd{{Fd: int32(l.control), Events: unix.POLLIN}, {Fd: int32(deaths), Events: unix.POLLIN}}
 	var info [128]byte
 	var word int32
-	for deaths >= 0 && sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), 2, 0, 0) > 0 {
+	if deaths < 0 || sys(unix.SYS_WRITE, l.control, uintptr(unsafe.Pointer(&word)), 4, 0) != 4 {
+		return
+	}
+	for sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), 2, 0, 0) > 0 {
 		if fds[0].Revents != 0 {
 			if !receive(l.control, uintptr(unsafe.Pointer(&word)), 4) {
 				return

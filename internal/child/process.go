@@ -169,6 +169,12 @@ func (p *Process) Signal(signal syscall.Signal, group bool) {
 	}
 }
 
+// AwaitInit waits until init is ready to supervise.
+func (p *Process) AwaitInit() error {
+	_, err := p.Status()
+	return err
+}
+
 // Status waits for the command to stop or end. It returns io.EOF if init died first.
 func (p *Process) Status() (syscall.WaitStatus, error) {
 	var word [4]byte

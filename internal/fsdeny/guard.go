@@ -1,7 +1,9 @@
 package fsdeny
 
 import (
+	"errors"
 	"fmt"
+	"sync"
 
 	"agentsuite-provider/internal/walk"
 
@@ -67,7 +69,7 @@ func (g *guard) check(w *Watcher) error {
 	case g.rule == named && isLink, g.rule == futureAncestor && isLink:
 		what = "became a symlink"
 	case g.rule == named && now.Exists() && now.ID != g.was.ID:
-		what, g.was.Inode = w.vet(g.path, now), now
+		what, g.was.Inode = w.vet(g.path), now
 	case g.rule == absent && now.Exists():
 		what = "was created"
 	case g.rule == masked && now.Exists() && !now.MountRoot,
@@ -83,35 +85,58 @@ func (g *guard) check(w *Watcher) error {
 }
 
 // vet says what is wrong with a file or directory that the host put at a named path.
-func (w *Watcher) vet(name string, inode Inode) string {
-	file := func(name string, inode Inode) string {
+func (w *Watcher) vet(name string) (what string) {
+	if !eachFile(w.root, name, func(file string, inode Inode) bool {
 		switch {
 		case inode.Links > 1:
-			return "became a file with another hard link"
-		case w.Held != nil && w.Held(inode.ID) && hasWriters(name):
-			return "became a file that the command holds open"
+			what = "now holds a file with another hard link"
+		case w.Held != nil && w.Held(inode.ID) && hasWriters(file):
+			what = "now holds a file that the command has open for writing"
 		}
-		return ""
-	}
-	name = fmt.Sprintf("/proc/self/fd/%d%s", w.root, name)
-	if !inode.Is(unix.S_IFDIR) {
-		return file(name, inode)
-	}
-	err := walk.Walker{
-		Forbidden: func(dir string) error { return &Change{What: "became a directory that cannot be checked"} },
-		Visit: func(e walk.Entry) (bool, error) {
-			if inode, err := Stat(unix.AT_FDCWD, e.Path()); err == nil && !inode.Is(unix.S_IFDIR) && file(e.Path(), inode) != "" {
-				return false, &Change{What: "became a directory with a file that the command can reach another way"}
-			}
-			return true, nil
-		},
-	}.Walk([]string{name})
-	if change, ok := err.(*Change); ok {
-		return change.What
-	} else if err != nil {
+		return what == ""
+	}) && what == "" {
 		return "became a directory that cannot be checked"
 	}
+	return what
+}
+
+// Find returns the named path at or beneath which a file is now, or might be,
+// in the live tree at root.
+func (l *Layout) Find(root int, id ID) string {
+	for _, p := range l.Protected {
+		if p.Kind == kindNamed && !eachFile(root, p.Path, func(_ string, inode Inode) bool { return inode.ID != id }) {
+			return p.Path
+		}
+	}
 	return ""
+}
+
+// eachFile reports whether every file at or beneath a path of the live tree was
+// seen and passed a test.
+func eachFile(root int, name string, passes func(file string, inode Inode) bool) bool {
+	var mu sync.Mutex
+	failed := errors.New("a file failed the test")
+	visit := func(file string) (dir bool, err error) {
+		inode, err := Stat(unix.AT_FDCWD, file)
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case err == unix.ENOENT, err == unix.ENOTDIR:
+			return false, nil
+		case err == nil && !inode.Is(unix.S_IFDIR) && !passes(file, inode):
+			return false, failed
+		}
+		return inode.Is(unix.S_IFDIR), err
+	}
+	name = fmt.Sprintf("/proc/self/fd/%d%s", root, name)
+	dir, err := visit(name)
+	if dir {
+		err = walk.Walker{
+			Forbidden: func(string) error { return failed },
+			Visit:     func(e walk.Entry) (bool, error) { return visit(e.Path()) },
+		}.Walk([]string{name})
+	}
+	return err == nil
 }
 
 // hasWriters reports whether a file might be open for writing. A read lease is

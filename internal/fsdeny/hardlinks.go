@@ -146,7 +146,16 @@ func (s *linkSearch) conclude() error {
 		slices.Sort(file.names)
 		return file.least == plan.Write || file.most == file.least && len(slices.Compact(file.names)) >= int(file.links)
 	})
-	for _, file := range slices.SortedFunc(maps.Values(s.files), func(a, b *linked) int { return strings.Compare(a.path, b.path) }) {
+	// A refusal names a file as the policy does, sooner than by an overlay's layer.
+	for _, file := range slices.SortedFunc(maps.Values(s.files), func(a, b *linked) int {
+		onOverlay := func(f *linked) bool { return s.table.Of(f.path).FSType == "overlay" }
+		if onOverlay(a) == onOverlay(b) {
+			return strings.Compare(a.path, b.path)
+		} else if onOverlay(a) {
+			return -1
+		}
+		return 1
+	}) {
 		if file.most > file.least || s.judge.Access("/") > file.least {
 			return file.refusal()
 		}

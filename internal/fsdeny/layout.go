@@ -60,6 +60,12 @@ type Protected struct {
 	Path, Kind, AliasOf string
 }
 
+const (
+	kindAnchored = "anchored"
+	kindNamed    = "named"
+	kindMasked   = "masked"
+)
+
 // change is an existing place whose access differs from its directory's.
 type change struct {
 	path           string
@@ -175,14 +181,14 @@ func (l *Layout) findChanges() error {
 
 // hold decides what keeps one restriction true while the command runs.
 func (l *Layout) hold(r restriction, c change, p place) {
-	kind, rule, mediated := "named", named, c.around == plan.Write
+	kind, rule, mediated := kindNamed, named, c.around == plan.Write
 	switch {
 	case c.access == plan.Deny && p.Exists():
-		kind, rule, mediated = "masked", masked, false
+		kind, rule, mediated = kindMasked, masked, false
 	case c.access == plan.Deny:
 		rule = absent
 	case c.dir:
-		kind, rule, mediated = "anchored", anchored, false
+		kind, rule, mediated = kindAnchored, anchored, false
 	case p.target != "" && (!mediated || !l.places[plan.Parent(c.path)].mayUse(l.uid, othersWrite)):
 		// /bin and /var/run are such links, and must not cost a mediator.
 		rule, mediated = sameLink, false

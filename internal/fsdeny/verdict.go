@@ -41,6 +41,9 @@ func (l *Layout) Explain(name string) (plan.FileVerdict, error) {
 	if way.blocked {
 		return l.Verdict(name), nil
 	}
+	if p := l.places[way.path]; (p.Is(unix.S_IFCHR) || p.Is(unix.S_IFBLK)) && !l.IsDevice(way.path) {
+		return plan.FileVerdict{Access: plan.Deny, Reason: plan.Reason{Source: "boundary", Rule: "not an allowed device"}}, nil
+	}
 	// A glob or protected name is the reason where it selected the path, and
 	// the answer for an absent one, which it would select if it were there.
 	verdict := l.Verdict(way.path)

@@ -55,7 +55,12 @@ func (l *Launch) Exec(argv, env []string) error {
 		case step.Errno == unix.ENOEXEC && step.Subject != shell:
 			programs, args = []string{shell}, l.Strings(slices.Concat([]string{shell, step.Subject}, argv[1:]))
 		case step.Errno == unix.EACCES:
-			programs, failure.Errno = programs[slices.Index(programs, step.Subject)+1:], step.Errno
+			programs = programs[slices.Index(programs, step.Subject)+1:]
+			// A directory in PATH that the user cannot search holds no program.
+			l.Call("find", step.Subject, unix.SYS_FACCESSAT, child.FDCWD, l.String(step.Subject), unix.F_OK).Survive()
+			if _, err := l.Sync(); err == nil || step.Subject == argv[0] {
+				failure.Errno = step.Errno
+			}
 		default:
 			return &NotStarted{argv[0], step.Errno}
 		}

@@ -155,6 +155,9 @@ func (l *Launch) Confine(c Confinement) (Confined, error) {
 	program := child.Value(l.Process, uintptr(len(filter)), child.Value(l.Process, filter...)) // struct sock_fprog
 	l.Call(installFilter, "", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, program).Save()
 	answer, err := l.Sync()
+	if err == nil {
+		err = l.AwaitInit()
+	}
 	if err != nil {
 		return Confined{}, l.explain(err)
 	}
@@ -203,7 +206,7 @@ func (l *Launch) explain(err error) error {
 	step, ok := errors.AsType[*child.StepError](err)
 	switch {
 	case err == io.EOF:
-		return errors.New("the sandbox was killed during its set-up")
+		return errors.New("the sandbox ended during its set-up")
 	case !ok:
 		return err
 	case step.Action == enterDirectory:

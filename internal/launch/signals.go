@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 
 	"agentsuite-provider/internal/sigaction"
@@ -23,11 +24,13 @@ func CatchSignals() <-chan os.Signal {
 // Wait relays signals and stops until the command ends. It returns io.EOF if
 // the sandbox was killed first.
 func (l *Launch) Wait(signals <-chan os.Signal, terminal *Terminal) (syscall.WaitStatus, error) {
+	var interrupted atomic.Bool
 	go func() {
 		for caught := range signals {
 			switch s := caught.(syscall.Signal); s {
 			case unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGWINCH, unix.SIGHUP, unix.SIGCONT:
 				// A terminal or a shell sends these to a whole job.
+				interrupted.CompareAndSwap(false, s == unix.SIGINT || s == unix.SIGQUIT)
 				l.Signal(s, true)
 			default:
 				l.Signal(s, false)
@@ -36,6 +39,9 @@ func (l *Launch) Wait(signals <-chan os.Signal, terminal *Terminal) (syscall.Wai
 	}()
 	for {
 		status, err := l.Status()
+		if status.Signaled() && !interrupted.Load() {
+			terminal.killed(status.Signal())
+		}
 		if err != nil || !status.Stopped() {
 			return status, err
 		}
@@ -45,16 +51,22 @@ func (l *Launch) Wait(signals <-chan os.Signal, terminal *Terminal) (syscall.Wai
 	}
 }
 
-// suffer takes a signal's default action, which Go's handlers would prevent.
-// After a stop it returns when we are continued.
-func suffer(s syscall.Signal) {
+// suffer takes a signal's default action, which Go's handlers would prevent,
+// alone or with our whole process group. After a stop it returns when we are
+// continued.
+func suffer(s syscall.Signal, group bool) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer sigaction.Default(s)()
+	// Our copy is pending before the group's is sent, so a SIGCONT cancels both.
 	var set unix.Sigset_t
 	set.Val[0] = 1 << (s - 1)
-	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &set, nil)
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &set, nil)
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), s)
+	if group {
+		_ = unix.Kill(0, s)
+	}
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &set, nil)
 }
 
 // Exit ends this process with a wait status.
@@ -65,7 +77,7 @@ func Exit(status syscall.WaitStatus) {
 	// The command has left its own core, if any.
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
-	suffer(status.Signal())
+	suffer(status.Signal(), false)
 	// Only the init of a PID namespace gets here.
 	os.Exit(128 + int(status.Signal()))
 }

@@ -26,6 +26,8 @@ func boundaryRules(m capcheck.Mechanisms) []seccomp.Rule {
 		seccomp.On(unix.SYS_CLONE, forbidden, seccomp.HasAny(0, unix.CLONE_NEWUSER)),
 		seccomp.On(unix.SYS_UNSHARE, forbidden, seccomp.HasAny(0, unix.CLONE_NEWUSER)),
 		seccomp.On(unix.SYS_SETNS, forbidden),
+		// Were the mediator to die, a listener of the command's own could continue everything.
+		seccomp.On(unix.SYS_SECCOMP, seccomp.Fail(unix.EBUSY), seccomp.HasAny(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
 		// Detaching a cgroup program takes no capability.
 		seccomp.On(unix.SYS_BPF, forbidden),
 		// With callout information the kernel runs a helper, such as a resolver, on the host.

@@ -58,13 +58,8 @@ func (t *Terminal) stopped(by syscall.Signal) bool {
 		if had {
 			t.give(t.ours)
 		}
-		if had && by == unix.SIGTSTP && !t.alone {
-			// The rest of our job missed the key. Our own copy is not for relaying.
-			restore := sigaction.Ignore(by)
-			_ = unix.Kill(0, by)
-			restore()
-		}
-		suffer(by)
+		// If the command had the terminal, the rest of our job missed the key.
+		suffer(by, had && by == unix.SIGTSTP && !t.alone)
 	}
 	switch {
 	case foreground(t.fd) == t.ours && (t.alone || had || wantsTerminal):
@@ -74,6 +69,15 @@ func (t *Terminal) stopped(by syscall.Signal) bool {
 		time.Sleep(50 * time.Millisecond)
 	}
 	return true
+}
+
+// killed passes Ctrl-C or Ctrl-\ on to the rest of our job, which missed it if
+// the command had the terminal. A calling script would otherwise carry on.
+func (t *Terminal) killed(by syscall.Signal) {
+	if t != nil && !t.alone && (by == unix.SIGINT || by == unix.SIGQUIT) && foreground(t.fd) == t.theirs {
+		t.give(t.ours)
+		_ = unix.Kill(0, by)
+	}
 }
 
 // Reclaim takes the terminal back from a process group that has gone.

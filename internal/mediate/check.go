@@ -89,6 +89,12 @@ func (c *call) pathAt(p place) (string, error) {
 		if err != nil || inode.Links == 0 && strings.HasPrefix(was, "/memfd:") {
 			return "", err
 		}
+		// The file lives on under a name that this descriptor does not tell.
+		if inode.Links > 0 {
+			if now := c.Layout.Find(c.root, inode.ID); now != "" {
+				return now, nil
+			}
+		}
 		if c.Layout.Access(was) < c.Layout.Access(name) {
 			return was, nil
 		}

@@ -73,7 +73,9 @@ func connect(c *call, a args) error {
 		// A disconnection.
 	case domain == unix.AF_UNIX:
 		return c.connectUnix(socket, to)
-	case c.How.Egress == capcheck.Mediator && (domain == unix.AF_INET || domain == unix.AF_INET6):
+	case domain != unix.AF_INET && domain != unix.AF_INET6:
+	case c.How.Egress == capcheck.Mediator, c.How.Egress == capcheck.EBPF && !c.How.LandlockJudgesUnix():
+		// eBPF would deny our own attempt too, but log it as ours.
 		return c.connectIP(socket, to)
 	}
 	return c.connectFreely(socket, to)
@@ -115,7 +117,7 @@ func (c *call) connectIP(socket int, to address) error {
 	if err != nil {
 		return err
 	}
-	if endpoint != c.Gateway {
+	if endpoint != c.Gateway || c.How.Egress != capcheck.Mediator {
 		return c.dial(socket, to)
 	}
 	cookie, err := cookieOf(socket)

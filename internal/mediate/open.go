@@ -25,7 +25,10 @@ func openat(c *call, a args) error {
 	if a[2]&unix.O_PATH != 0 {
 		return errContinue
 	}
-	err := c.openFor(a[0], a[1], flags, a[3]&0o7777)
+	err := errContinue
+	if flags&(unix.O_DIRECTORY|temporary) == 0 || valid(unix.OpenHow{Flags: flags}) {
+		err = c.openFor(a[0], a[1], flags, a[3]&0o7777)
+	}
 	// Before ABI 3, Landlock sees a truncation only if the open is for writing.
 	mode := flags & unix.O_ACCMODE
 	if err == errContinue && c.Layout.Mediated && c.How.LandlockABI < capcheck.ABITruncate &&
@@ -40,12 +43,17 @@ func openat2(c *call, a args) error {
 	if a[3] != unix.SizeofOpenHow || readValue(c, a[2], &how) != nil || how.Flags&writingFlags == 0 || how.Flags&unix.O_PATH != 0 {
 		return errContinue
 	}
-	// The kernel judges the flags before it finds the path empty.
-	if _, err := unix.Openat2(-1, "", &how); err != unix.ENOENT && err != unix.EBADF {
+	if !valid(how) {
 		return errContinue
 	}
 	c.scope.flags = how.Resolve
 	return c.openFor(a[0], a[1], how.Flags, how.Mode)
+}
+
+// valid has the kernel judge the flags, which it does before it finds the path empty.
+func valid(how unix.OpenHow) bool {
+	_, err := unix.Openat2(-1, "", &how)
+	return err == unix.ENOENT || err == unix.EBADF
 }
 
 func (c *call) openFor(dirfd, address, flags, mode uint64) error {
@@ -147,5 +155,5 @@ func (c *call) openAndGive(dir int, name string, flags, mode, resolve uint64) er
 	if flags&unix.O_ACCMODE != unix.O_RDONLY {
 		c.Opened(inode.ID)
 	}
-	return c.give(fd, flags&unix.O_CLOEXEC != 0, inode.Is(unix.S_IFREG) && inode.Mode&0o111 == 0)
+	return c.give(fd, flags&unix.O_CLOEXEC != 0)
 }

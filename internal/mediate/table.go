@@ -1,8 +1,6 @@
 package mediate
 
 import (
-	"slices"
-
 	"agentsuite-provider/internal/capcheck"
 	"agentsuite-provider/internal/seccomp"
 
@@ -109,9 +107,5 @@ func (c *Config) Rules() []seccomp.Rule {
 			rules = append(rules, seccomp.On(e.nr, seccomp.Notify, test))
 		}
 	}
-	if len(rules) == 0 {
-		return nil
-	}
-	// Were we to die, a listener of the command's own could continue everything.
-	return slices.Insert(rules, 0, seccomp.On(unix.SYS_SECCOMP, seccomp.Fail(unix.EBUSY), seccomp.HasAny(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)))
+	return rules
 }

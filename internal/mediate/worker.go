@@ -173,11 +173,8 @@ func (m *Mediator) waiting(id uint64) bool {
 	return m.quick(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id)) == nil
 }
 
-// Outcomes of a handler other than an errno or success.
-var (
-	errContinue = errors.New("let the kernel judge the call")
-	errAnswered = errors.New("the call has its answer")
-)
+// errContinue is a handler's outcome other than success or an errno.
+var errContinue = errors.New("let the kernel judge the call")
 
 // handle decides one call and answers it.
 func (c *call) handle() error {
@@ -192,8 +189,6 @@ func (c *call) handle() error {
 	errno, isErrno := errors.AsType[unix.Errno](err)
 	switch {
 	case err == nil:
-	case err == errAnswered:
-		return nil
 	case err == errContinue, c.entry.kind == fileCall && !c.Layout.Mediated:
 		answer.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 	case isErrno:
@@ -206,24 +201,17 @@ func (c *call) handle() error {
 	return c.quick(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
 }
 
-// give makes one of our descriptors the call's result. With atOnce the command
-// runs on while we still have it, which is quicker but would make a program
-// that it has just written busy (ETXTBSY).
-func (c *call) give(fd int, closeOnExec, atOnce bool) error {
+// give makes one of our descriptors the call's result. Answering in the same
+// request would be quicker, but the command would run on while our copy keeps
+// its locks alive and its new programs busy (ETXTBSY).
+func (c *call) give(fd int, closeOnExec bool) error {
 	add := addition{id: c.id, fd: uint32(fd)}
 	if closeOnExec {
 		add.fdFlags = unix.O_CLOEXEC
 	}
-	if atOnce {
-		add.flags = unix.SECCOMP_ADDFD_FLAG_SEND
-	}
-	// Interrupted, the request would leave the call answered and without its descriptor.
-	all, old := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, unix.Sigset_t{}
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old)
-	number, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
-	if c.value = int64(number); err == nil && atOnce {
-		return errAnswered
-	}
-	return err
+	return c.blocking(func() error {
+		number, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
+		c.value = int64(number)
+		return err
+	})
 }

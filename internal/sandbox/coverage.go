@@ -57,13 +57,15 @@ func (s *sandbox) boundary() []string {
 		"devices other than the usual ones, and the host's other terminals",
 		"typing into the terminal",
 		"the host's Unix sockets",
-		"io_uring, bpf, clone3, btrfs subvolume changes, foreign system call ABIs and unknown calls",
+		"io_uring, bpf, clone3, seccomp listeners, btrfs subvolume changes, foreign system call ABIs and unknown calls",
 	},
 		when(len(s.layout.Protected) > 0, "moving or removing a directory above a denied path"),
 		when(!s.how.LandlockJudgesUnix(), "Unix datagram sockets, which cannot be judged before Landlock ABI 9"),
 		when(s.how.Egress == capcheck.Mediator && s.how.LandlockABI < capcheck.ABIUDP, "creating UDP sockets"),
 		when(s.mediation.Performs(), "Landlock, which looks unavailable to the command"),
-		when(s.mediator != nil, "seccomp listeners of the command's own"),
+		when(s.layout.Mediated, "turning on fs-verity or encryption; setxattrat, removexattrat and file_setattr look unavailable"),
+		when(s.layout.Mediated && s.how.LandlockABI < capcheck.ABITruncate, "openat2, which looks unavailable"),
+		when(s.how.Egress != capcheck.Unrestricted, "joining multicast groups, and upper-layer protocols such as kernel TLS"),
 	)
 }
 
