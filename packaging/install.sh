@@ -13,8 +13,8 @@ put() {
 
 install -D -t "$root/bin" "$binaries/agentsuite-provider" "$binaries/agentsuite-broker"
 mkdir -p "$root/lib/systemd/system" "$root/share"
-for unit in packaging/*.service; do
-	sed "s|/usr/bin/agentsuite-|$prefix/bin/agentsuite-|" "$unit" >"$root/lib/systemd/system/${unit##*/}"
+for unit in packaging/*.service packaging/*.socket; do
+	sed -E "s#/usr/(bin|share/doc)/agentsuite-#$prefix/\\1/agentsuite-#" "$unit" >"$root/lib/systemd/system/${unit##*/}"
 done
 cp -R --no-preserve=mode bin/share/. "$root/share"
 put share/agentsuite-provider packaging/apparmor.profile

@@ -68,7 +68,7 @@ func (p *payload) fill(ctx context.Context) error {
 		}
 	}
 	programs, err := list(ctx, `eq .Name "main"`, "./cmd/...", "./test/...")
-	if err != nil || len(programs) == 0 {
+	if err != nil {
 		return err
 	}
 	_, err = output(ctx, "go", append([]string{"build", "-ldflags=-s -w", "-o", p.path("bin") + "/"}, programs...)...)
@@ -126,7 +126,7 @@ func (p *payload) disk(ctx context.Context, script string) (string, error) {
 // list returns, as ./dir, the packages for which a `go list` template condition holds.
 func list(ctx context.Context, condition string, patterns ...string) ([]string, error) {
 	format := "{{if " + condition + "}}.{{slice .ImportPath (len .Module.Path)}}{{end}}"
-	out, err := output(ctx, "go", append([]string{"list", "-e", "-f", format}, patterns...)...)
+	out, err := output(ctx, "go", append([]string{"list", "-f", format}, patterns...)...)
 	return strings.Fields(string(out)), err
 }
 

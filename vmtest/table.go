@@ -16,10 +16,16 @@ var hosts = map[string]string{
 	"cgroup-v1":   "",
 }
 
-// matrix is what `make vmtest` runs, longest first.
+// matrix is what `make vmtest` runs, longest first. It leaves out the packages
+// whose results no kernel can change.
 var matrix = []job{
-	{host: "plain", packages: []string{"./internal/...", "./test/...", "./vmtest/hosts"}},
-	{host: "systemd", kernel: "6.1", packages: []string{installedTests, "./vmtest/hosts"}},
+	{host: "plain", packages: []string{"./test/conformance"}},
+	{host: "systemd", kernel: "6.1", packages: []string{"./test/broker", "./vmtest/hosts", installedTests}},
+	{host: "plain", packages: []string{
+		"./internal/capcheck", "./internal/child", "./internal/egress", "./internal/fsdeny", "./internal/launch",
+		"./internal/mediate", "./internal/mounts", "./internal/sandbox", "./internal/seccomp", "./internal/sockdiag",
+		"./internal/walk", "./test/cageforge", "./vmtest/hosts",
+	}},
 	{host: "no-landlock", packages: []string{"./vmtest/hosts"}},
 	{host: "cgroup-v1", packages: []string{"./vmtest/hosts"}},
 }

@@ -108,7 +108,7 @@ func TestHosts(t *testing.T) {
 		t.Skip("runs in the guests of `make vmtest`")
 	}
 	if guest == "systemd" {
-		harness.Succeed(t, exec.Command("sh", "-c", "tar -c -T /dev/null | docker import - "+emptyImage))
+		output(t, "sh", "-c", "tar -c -T /dev/null | docker import - "+emptyImage)
 	}
 	for row, h := range hosts {
 		if h.guest != guest {
@@ -121,6 +121,15 @@ func TestHosts(t *testing.T) {
 			h.test(t, row)
 		})
 	}
+}
+
+// output leaves the time limit to the guest: emulated on a busy machine, Docker takes minutes to start.
+func output(t *testing.T, argv ...string) []byte {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stderr = t.Output()
+	out, err := cmd.Output()
+	harness.Check(t, err)
+	return out
 }
 
 func switchOff(t *testing.T, setting string) {
@@ -138,7 +147,7 @@ func (h host) test(t *testing.T, row int) {
 		argv = append(argv, startUser)
 	}
 	var seen map[string]observations
-	harness.Check(t, json.Unmarshal([]byte(harness.Succeed(t, exec.Command(argv[0], argv[1:]...))), &seen))
+	harness.Check(t, json.Unmarshal(output(t, argv...), &seen))
 
 	cells := []string{h.name}
 	for _, start := range []struct {
@@ -168,7 +177,7 @@ func judge(t *testing.T, launch string, got observation, want refused) string {
 			t.Errorf("%s: got %+v, want %+v", launch, got, want)
 			return "?"
 		}
-		if strings.Contains(fmt.Sprint(got.Report.Capabilities), "eBPF") {
+		if slices.Contains(got.Report.Capabilities[0].Mechanisms, "cgroup-ebpf") {
 			return "covered (eBPF)"
 		}
 		return "covered"

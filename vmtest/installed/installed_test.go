@@ -86,7 +86,7 @@ func checkInstallation(t *testing.T, prefix string) {
 	}
 	// It fails for a missing program, and only prints an unknown setting.
 	if said := sh(t, `cd "$1"/lib/systemd/system
-		systemd-analyze verify --man=no ./agentsuite-agent@.service ./agentsuite-broker.service 2>&1`, prefix); said != "" {
+		systemd-analyze verify --man=no ./agentsuite-* 2>&1`, prefix); said != "" {
 		t.Errorf("systemd-analyze verify: %s", said)
 	}
 
