@@ -36,8 +36,17 @@ func (l *Layout) mountDev(t tree, terminal string) {
 		t.show("/dev", max(access, plan.Read))
 	}
 	t.set("/dev", unix.MOUNT_ATTR_RDONLY, 0)
-	if l.privateShm {
+	for _, m := range l.table.Beneath("/dev") {
+		// An allow-list hides what else the host has mounted there.
+		if name := m.Mountpoint; plan.Parent(name) == "/dev" && l.Access(name) == plan.Deny && l.judge.Access("/dev") == plan.Deny {
+			tree{t.Process, []unix.Errno{unix.ENOTDIR}}.mount("tmpfs", name, unix.MS_RDONLY, "mode=0")
+		}
+	}
+	switch {
+	case l.privateShm:
 		t.mount("tmpfs", shm, unix.MS_NODEV|unix.MS_NOSUID, "mode=1777")
+	case l.places[shm].Is(unix.S_IFDIR) && !l.table.IsMountPoint(shm) && l.Access(shm) == plan.Write:
+		t.show(shm, plan.Write)
 	}
 	// A host that lacks one of these lacks it outside too.
 	t.tolerated = []unix.Errno{unix.ENOENT}

@@ -126,19 +126,22 @@ func (u User) Environ(env []string) []string {
 	return append(env, "HOME="+u.Home, "USER="+u.Name, "LOGNAME="+u.Name)
 }
 
-// Become gives the calling thread, and no other, the user's rights over files
-// and sockets. The real ids stay ours, so the user cannot signal or trace it.
+// Become makes the calling thread, and no other, the user. It keeps its
+// permitted capabilities. All three ids change, as FUSE compares them all.
 func (u User) Become() error {
 	if !u.Changed {
 		return nil
 	}
-	const keep = ^uintptr(0)
+	if err := unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	uid, gid := uintptr(u.UID), uintptr(u.GID)
 	_, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(u.Groups)), uintptr(unsafe.Pointer(&u.Groups[0])), 0)
 	if errno == 0 {
-		_, _, errno = unix.RawSyscall(unix.SYS_SETRESGID, keep, uintptr(u.GID), keep)
+		_, _, errno = unix.RawSyscall(unix.SYS_SETRESGID, gid, gid, gid)
 	}
 	if errno == 0 {
-		_, _, errno = unix.RawSyscall(unix.SYS_SETRESUID, keep, uintptr(u.UID), keep)
+		_, _, errno = unix.RawSyscall(unix.SYS_SETRESUID, uid, uid, uid)
 	}
 	if errno != 0 {
 		return errno
