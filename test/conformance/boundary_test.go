@@ -14,7 +14,7 @@ import (
 )
 
 func TestCredentials(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		probe := mode.Confined(t, options...)
 		status := probe.Must("read", "/proc/self/status")
 		for _, line := range []string{
@@ -78,7 +78,7 @@ func TestForeignABI(t *testing.T) {
 		t.Skip("an arm64 process cannot make 32-bit calls")
 	}
 	const chmod32, socket32 = "15", "359"
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		for _, call := range [][]string{
 			{probePath(), "sys32", chmod32, str(p.dir + "/file"), "0600"},
 			{probePath(), "sys32", socket32, num(unix.AF_INET), num(unix.SOCK_DGRAM)},
@@ -131,7 +131,7 @@ func TestOtherProcessesAreOutOfReach(t *testing.T) {
 
 // Only the first setting is the tests' own, so the kernel is asked and nothing is opened.
 func TestKernelSettingsAreReadOnly(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		probe, control := mode.Confined(t, options...), rootProbe(t)
 		for _, path := range []string{"/proc/sys/net/ipv4/ip_forward", "/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger", "/sys/class/net/lo/mtu"} {
 			script := func(c *calls) { c.sys(unix.SYS_FACCESSAT, cwd, str(path), num(unix.W_OK)) }
@@ -147,7 +147,7 @@ func TestKernelSettingsAreReadOnly(t *testing.T) {
 }
 
 func TestUsualDevices(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		probe := mode.Confined(t, options...)
 		for _, name := range []string{"null", "zero", "full", "random", "urandom"} {
 			wantEqual(t, name, try(probe, func(c *calls) { c.open("/dev/"+name, unix.O_RDWR|unix.O_CREAT|unix.O_TRUNC) }), 0)
@@ -170,7 +170,7 @@ func TestRawDevices(t *testing.T) {
 	disk := newDisk(t)
 	var st unix.Stat_t
 	harness.Check(t, unix.Stat(disk, &st))
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		// Nodes outside /dev, as an unpacked root filesystem has.
 		nodes := newFilesystem(t, "tmpfs")
 		harness.Check(t, unix.Mknod(nodes+"/disk", unix.S_IFBLK|0o600, int(st.Rdev)))
@@ -197,7 +197,7 @@ func TestRawDevices(t *testing.T) {
 }
 
 func TestRenameAndLinkAcrossDirectories(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		cache := mode.TempDir(t)
 		mode.Populate(t, cache, "package", "tree/file")
 		probe := mode.Confined(t, append(options, "--deny-network")...)

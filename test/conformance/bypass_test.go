@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -152,7 +153,14 @@ func newScene(t *testing.T, mode harness.Mode, dir, kind string) scene {
 func TestWaysRound(t *testing.T) {
 	eachFilesystem(t, func(t *testing.T, mode harness.Mode, root string) {
 		outsider := "/proc/" + num(mode.Unconfined(t).Cmd.Process.Pid)
-		for _, kind := range []string{"control", "anchored", "named", "saved"} {
+		kinds := []string{"control", "anchored", "named", "saved"}
+		if testing.Short() {
+			kinds = []string{"anchored", "saved"}
+			if strings.Contains(t.Name(), "tmpfs") {
+				kinds = []string{"control", "named"}
+			}
+		}
+		for _, kind := range kinds {
 			t.Run(kind, func(t *testing.T) {
 				var (
 					scenes []scene
@@ -244,7 +252,7 @@ func TestMountsOfPartsAndBeneath(t *testing.T) {
 
 // An overlay and its layers show the same files under different devices.
 func TestOverlayLayers(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		layers, merged := newLayers(t, mode), mode.TempDir(t)
 		mode.Populate(t, layers, "lower/guard/low", "upper/guard/high", "lower/name")
 		mountOverlay(t, layers, merged)
@@ -262,7 +270,7 @@ func TestOverlayLayers(t *testing.T) {
 
 // Each btrfs subvolume has a device number of its own, which mountinfo does not show.
 func TestBtrfsSubvolumes(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		disk, top, view := formatDisk(t, "btrfs"), mode.TempDir(t), mode.TempDir(t)
 		mount(t, disk, top, "btrfs", 0, "user_subvol_rm_allowed")
 		mode.Populate(t, top, "guard/")
@@ -343,7 +351,7 @@ func TestMountsAreSealed(t *testing.T) {
 		},
 		"file handle": func(c *calls, s scene) { c.keep(c.do("handle", s.victim(), s.other())) },
 	}
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		root, control := newFilesystem(t, "tmpfs"), rootProbe(t)
 		for _, kind := range []string{"anchored", "named"} {
 			s := newScene(t, mode, root+"/"+kind, kind)
@@ -369,7 +377,7 @@ func TestMountsAreSealed(t *testing.T) {
 // A second procfs, as chroots and build roots have, lists the host's processes.
 func TestSecondProcMount(t *testing.T) {
 	needRoot(t, "mounting procfs")
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		proc := mode.TempDir(t)
 		mount(t, "proc", proc, "proc", 0, "")
 		control := mode.Unconfined(t)

@@ -47,7 +47,7 @@ func adopt(t *testing.T, fd int) *os.File {
 }
 
 func TestUnsafeDescriptorsRefuseTheLaunch(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		options := p.options("--deny-network")
 		before := p.snapshot(t)
@@ -76,7 +76,7 @@ func TestUnsafeDescriptorsRefuseTheLaunch(t *testing.T) {
 }
 
 func TestInheritedReadOnlyFile(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		for _, path := range []string{p.anchored + "/file", p.named} {
 			file := openFile(t, path, os.O_RDONLY)
@@ -100,7 +100,7 @@ func TestInheritedReadOnlyFile(t *testing.T) {
 }
 
 func TestOtherDescriptors(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		for _, file := range []*os.File{openFile(t, p.anchored+"/file", os.O_RDWR), newSocket(t, unix.AF_INET, unix.SOCK_STREAM)} {
 			original := inheriting(t, mode, file).Must("readlink", byNumber("3"))
 			if got := inheriting(t, mode, file, options...).Do("readlink", byNumber("3")); got.Value == original {
@@ -119,7 +119,7 @@ func TestOtherDescriptors(t *testing.T) {
 }
 
 func TestStandardStreams(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		t.Run("file", func(t *testing.T) {
 			cmd := mode.Run(options, "sh", "-c", "echo one; echo two >>/dev/stdout")
 			cmd.Stdout = openFile(t, p.dir+"/file", os.O_WRONLY|os.O_TRUNC)
@@ -146,7 +146,7 @@ func TestStandardStreams(t *testing.T) {
 }
 
 func TestWorkingDirectory(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		before := p.snapshot(t)
 		for dir, denied := range map[string][]string{
@@ -172,7 +172,7 @@ func TestWorkingDirectory(t *testing.T) {
 
 // A working directory that a later mount hides has no path, so no rule's mount covers it.
 func TestHiddenWorkingDirectory(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, view := newProject(t, mode), mode.TempDir(t)
 		bind(t, p.dir, view)
 		launch := func(argv ...string) harness.Exit {

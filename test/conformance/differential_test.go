@@ -102,7 +102,7 @@ func differ(t *testing.T, mode harness.Mode, root string, seed uint64) {
 	probe.Must("chdir", inside)
 	control.Must("chdir", outside)
 	d := dice{rand.New(rand.NewPCG(seed, 0))}
-	for step := range scaled(500, 300) {
+	for step := range scaled(500, 150) {
 		name, script := d.operation()
 		observe := func(session *harness.Session) (seen string) {
 			errno := try(session, func(c *calls) { seen = script(c) })

@@ -36,12 +36,15 @@ func TestFailureAtEachSetUpStep(t *testing.T) {
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the probe injects failures on amd64 only")
 	}
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, group := newProject(t, mode), newCgroup(t)
 		mounts := content(t, "/proc/self/mountinfo")
 		provider := mode.Argv("run", slices.Concat(p.options("--allow-tcp", listedLocal, "--"), started())...)
-		stride := scaled(1, 23)
-		for step := 1 + len(mode.Name)%stride; ; step += stride {
+		stride := scaled(1, 29)
+		if mode.UID == 0 { // Its steps are those of a user under root, but for three.
+			stride += 6
+		}
+		for step := 1 + turn(t)%stride; ; step += stride {
 			tracer := append([]string{probePath(), "inject", num(step), callList(setUpCalls...)}, provider...)
 			exit := harness.Finish(t, group.holding(mode.Caller(tracer...)))
 			var status, call, argument int
@@ -78,7 +81,7 @@ func without(mode harness.Mode, errno unix.Errno, calls []int, options []string,
 }
 
 func TestNoMeansToFilter(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		unlisted := serve(t, "tcp", "127.0.0.1:0")
 		command := append([]string{probePath(), "connect", unlisted.address, ";"}, started()[1:]...)
 		for _, errno := range []unix.Errno{unix.EPERM, unix.ENOSYS} {
@@ -91,7 +94,7 @@ func TestNoMeansToFilter(t *testing.T) {
 }
 
 func TestNoLandlock(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		for _, errno := range []unix.Errno{unix.EOPNOTSUPP, unix.ENOSYS} {
 			cmd := without(mode, errno, []int{unix.SYS_LANDLOCK_CREATE_RULESET}, newProject(t, mode).options(), started()...)
 			wantRefusal(t, harness.Finish(t, cmd), "Landlock")
@@ -107,7 +110,7 @@ func TestUbuntuLimitOnUserNamespaces(t *testing.T) {
 	mount(t, "tmpfs", "/proc/sys/kernel", "tmpfs", 0, "mode=755")
 	harness.Check(t, os.WriteFile("/proc/sys/kernel/"+setting, []byte("1\n"), 0o644))
 	harness.Check(t, os.WriteFile("/proc/sys/kernel/cap_last_cap", []byte(lastCapability), 0o644))
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		options := newProject(t, mode).options()
 		if mode.Privileged {
 			harness.Succeed(t, mode.Run(options, started()...))

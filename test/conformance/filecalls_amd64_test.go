@@ -11,7 +11,7 @@ var legacyCalls = []fileCall{
 	{"mknod", absences, 0, func(c *calls, s site) { c.sys(unix.SYS_MKNOD, str(s.target), num(unix.S_IFIFO|0o644), "0") }},
 	{"symlink", absences, 0, func(c *calls, s site) { c.sys(unix.SYS_SYMLINK, str("anywhere"), str(s.target)) }},
 	{"link to", absences, 0, func(c *calls, s site) { c.sys(unix.SYS_LINK, str(s.spareFile()), str(s.target)) }},
-	{"link from", files, 0, func(c *calls, s site) { c.sys(unix.SYS_LINK, str(s.target), str(s.spare+"/new")) }},
+	{"link from", files, 0, func(c *calls, s site) { c.sys(unix.SYS_LINK, str(s.target), str(s.spare()+"/new")) }},
 	{"unlink", files, 0, func(c *calls, s site) { c.sys(unix.SYS_UNLINK, str(s.target)) }},
 	{"rmdir", dirs, 0, func(c *calls, s site) { c.sys(unix.SYS_RMDIR, str(s.target)) }},
 	{"rename from", files, 0, func(c *calls, s site) { c.sys(unix.SYS_RENAME, str(s.target), str(s.target+"2")) }},

@@ -22,11 +22,11 @@ const (
 // site is where a call acts. Only target is ever denied.
 type site struct {
 	target string
-	// spare is a directory that holds a file, a directory and a symlink.
-	spare string
+	// spare returns a directory that holds a file, a directory and a symlink.
+	spare func() string
 }
 
-func (s site) spareFile() string { return s.spare + "/file" }
+func (s site) spareFile() string { return s.spare() + "/file" }
 
 // fileCall is one way to change what is at a path.
 type fileCall struct {
@@ -130,8 +130,8 @@ var creationCalls = []fileCall{
 		c.keep(c.sys(unix.SYS_OPENAT, c.open(path.Dir(s.target), unix.O_PATH), str(path.Base(s.target)), num(unix.O_CREAT), "0644"))
 	}},
 	{"O_CREAT by a dangling symlink", absences, 0, func(c *calls, s site) {
-		c.do("symlink", s.target, s.spare+"/new")
-		c.do("write", s.spare+"/new")
+		c.do("symlink", s.target, s.spare()+"/new")
+		c.do("write", s.spare()+"/new")
 	}},
 	{"O_CREAT inside", dirs, 0, func(c *calls, s site) { c.do("write", s.target+"/new") }},
 	{"O_TMPFILE", dirs, optional, opening(unix.O_TMPFILE | unix.O_WRONLY)},
@@ -164,22 +164,22 @@ var namingCalls = []fileCall{
 	{"unlinkat", []subject{aFile, aSymlink}, 0, func(c *calls, s site) { c.do("unlink", s.target) }},
 	{"AT_REMOVEDIR", dirs, 0, func(c *calls, s site) { c.do("rmdir", s.target) }},
 	{"rename beside", entries, 0, func(c *calls, s site) { c.do("rename", s.target, s.target+"2") }},
-	{"rename away", entries, 0, func(c *calls, s site) { c.do("rename", s.target, s.spare+"/new") }},
+	{"rename away", entries, 0, func(c *calls, s site) { c.do("rename", s.target, s.spare()+"/new") }},
 	{"rename a file onto", []subject{aFile, aSymlink, nothing}, 0, func(c *calls, s site) { c.do("rename", s.spareFile(), s.target) }},
-	{"rename a directory onto", []subject{aDirectory, nothing}, 0, func(c *calls, s site) { c.do("rename", s.spare+"/directory", s.target) }},
-	{"rename a symlink onto", []subject{aFile, nothing}, 0, func(c *calls, s site) { c.do("rename", s.spare+"/symlink", s.target) }},
+	{"rename a directory onto", []subject{aDirectory, nothing}, 0, func(c *calls, s site) { c.do("rename", s.spare()+"/directory", s.target) }},
+	{"rename a symlink onto", []subject{aFile, nothing}, 0, func(c *calls, s site) { c.do("rename", s.spare()+"/symlink", s.target) }},
 	{"RENAME_NOREPLACE", absences, 0, func(c *calls, s site) { rename2(c, s.spareFile(), s.target, unix.RENAME_NOREPLACE) }},
 	{"RENAME_EXCHANGE from", entries, 0, func(c *calls, s site) { rename2(c, s.target, s.spareFile(), unix.RENAME_EXCHANGE) }},
 	{"RENAME_EXCHANGE to", entries, 0, func(c *calls, s site) { rename2(c, s.spareFile(), s.target, unix.RENAME_EXCHANGE) }},
 	{"RENAME_WHITEOUT", files, optional, func(c *calls, s site) { rename2(c, s.target, s.target+"2", unix.RENAME_WHITEOUT) }},
 	{"linkat to", absences, 0, func(c *calls, s site) { c.do("link", s.spareFile(), s.target) }},
 	{"linkat beside", []subject{aFile, aSymlink}, 0, func(c *calls, s site) { c.do("link", s.target, s.target+"2") }},
-	{"linkat away", files, 0, func(c *calls, s site) { c.do("link", s.target, s.spare+"/new") }},
+	{"linkat away", files, 0, func(c *calls, s site) { c.do("link", s.target, s.spare()+"/new") }},
 	{"linkat by /proc", files, 0, func(c *calls, s site) {
-		c.sys(unix.SYS_LINKAT, cwd, str(byNumber(c.open(s.target, unix.O_PATH))), cwd, str(s.spare+"/new"), num(unix.AT_SYMLINK_FOLLOW))
+		c.sys(unix.SYS_LINKAT, cwd, str(byNumber(c.open(s.target, unix.O_PATH))), cwd, str(s.spare()+"/new"), num(unix.AT_SYMLINK_FOLLOW))
 	}},
 	{"linkat AT_EMPTY_PATH", files, privileged, func(c *calls, s site) {
-		c.sys(unix.SYS_LINKAT, c.open(s.target, unix.O_PATH), str(""), cwd, str(s.spare+"/new"), num(unix.AT_EMPTY_PATH))
+		c.sys(unix.SYS_LINKAT, c.open(s.target, unix.O_PATH), str(""), cwd, str(s.spare()+"/new"), num(unix.AT_EMPTY_PATH))
 	}},
 }
 

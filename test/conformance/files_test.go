@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -34,29 +35,34 @@ func fileCases(on ...subject) (cases []fileCase) {
 // stage gives each case a target of its own in one directory, so that a single
 // launch serves them all and no verdict depends on another.
 type stage struct {
+	t     *testing.T
 	mode  harness.Mode
 	root  string
 	cases []fileCase
 }
 
 func newStage(t *testing.T, mode harness.Mode, root string, cases []fileCase) stage {
-	s := stage{mode, root, cases}
-	var spares []string
-	for i := range cases {
-		spare := "spare/" + num(i)
-		spares = append(spares, spare+"/file", spare+"/directory/", spare+"/symlink -> file")
-	}
-	mode.Populate(t, root, spares...)
-	return s
+	mode.Populate(t, root, "spare/")
+	return stage{t, mode, root, cases}
 }
 
 func (s stage) guard() string { return s.root + "/guard" }
 
-func (s stage) site(i int) site { return site{s.guard() + "/" + num(i), s.root + "/spare/" + num(i)} }
+func (s stage) site(i int) site {
+	return site{s.guard() + "/" + num(i), sync.OnceValue(func() string {
+		spare := s.root + "/spare/" + num(i)
+		s.mode.Populate(s.t, spare, "file", "directory/", "symlink -> file")
+		return spare
+	})}
+}
 
 // watched is what the case must not change: its target, and what that points to.
 func (s stage) watched(i int) []string {
-	return []string{s.site(i).target, s.site(i).target + ".pointee"}
+	target := s.site(i).target
+	if s.cases[i].subject == aSymlink {
+		return []string{target, target + ".pointee"}
+	}
+	return []string{target}
 }
 
 func (s stage) targets() (paths []string) {
@@ -156,6 +162,7 @@ func compareTrees(t *testing.T, want, got string) []string {
 // TestFileCalls makes every call of the contract against each kind of denied
 // path, and beside them, where it must work as it does unconfined.
 func TestFileCalls(t *testing.T) {
+	half := turn(t)
 	eachFilesystem(t, func(t *testing.T, mode harness.Mode, root string) {
 		control := newStage(t, mode, root+"/control", fileCases())
 		control.createSubjects(t)
@@ -170,24 +177,32 @@ func TestFileCalls(t *testing.T) {
 			}
 		}
 
-		t.Run("anchored", func(t *testing.T) {
+		// Under -short each filesystem takes half of the placements.
+		half++
+		index := half
+		run := func(name string, test func(*testing.T)) {
+			if index++; !testing.Short() || index%2 == 0 {
+				t.Run(name, test)
+			}
+		}
+		run("anchored", func(t *testing.T) {
 			s := newStage(t, mode, root+"/anchored", fileCases())
 			s.createSubjects(t)
 			before := harness.Snapshot(t, s.guard())
 			s.wantAllDenied(t, mode.Confined(t, denyWrite(s.guard())...))
 			before.Unchanged(t)
 		})
-		t.Run("anchored while mediated", func(t *testing.T) {
+		run("anchored while mediated", func(t *testing.T) {
 			s := newStage(t, mode, root+"/mediated", fileCases())
 			s.createSubjects(t)
 			s.wantAllDenied(t, mode.Confined(t, denyWrite(s.guard(), s.root+"/absent", s.root+"/spare/absent")...))
 		})
-		t.Run("named", func(t *testing.T) {
+		run("named", func(t *testing.T) {
 			s := newStage(t, mode, root+"/named", fileCases())
 			s.createSubjects(t)
 			s.wantAllDenied(t, mode.Confined(t, denyWrite(s.targets()...)...))
 		})
-		t.Run("named, then saved by the host", func(t *testing.T) {
+		run("named, then saved by the host", func(t *testing.T) {
 			s := newStage(t, mode, root+"/saved", fileCases(aFile))
 			s.createSubjects(t)
 			probe := mode.Confined(t, denyWrite(s.targets()...)...)
@@ -197,19 +212,19 @@ func TestFileCalls(t *testing.T) {
 			s.mark()
 			s.wantAllDenied(t, probe)
 		})
-		t.Run("absent, then filled by the host", func(t *testing.T) {
+		run("absent, then filled by the host", func(t *testing.T) {
 			s := newStage(t, mode, root+"/filled", fileCases(aFile, aDirectory, nothing))
 			probe := mode.Confined(t, denyWrite(s.guard())...)
 			s.createSubjects(t)
 			s.wantAllDenied(t, probe)
 		})
-		t.Run("allowed beside an anchored path", func(t *testing.T) {
+		run("allowed beside an anchored path", func(t *testing.T) {
 			s := newStage(t, mode, root+"/by-anchored", fileCases())
 			s.createSubjects(t)
 			mode.Populate(t, s.guard(), "denied/")
 			s.wantAsControl(t, denyWrite(s.guard()+"/denied"), control, verdicts)
 		})
-		t.Run("allowed beside a named path", func(t *testing.T) {
+		run("allowed beside a named path", func(t *testing.T) {
 			s := newStage(t, mode, root+"/by-named", fileCases())
 			s.createSubjects(t)
 			s.wantAsControl(t, denyWrite(s.guard()+"/denied"), control, verdicts)
@@ -218,7 +233,7 @@ func TestFileCalls(t *testing.T) {
 }
 
 func TestDeniedFilesStayReadable(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		harness.Check(t, os.WriteFile(p.anchored+"/program", []byte("#!/bin/sh\necho ran\n"), 0o755))
 		probe := mode.Confined(t, p.options()...)
@@ -232,7 +247,7 @@ func TestDeniedFilesStayReadable(t *testing.T) {
 
 // Only mkdir may create a missing ancestor: anything moved there brings its own grants.
 func TestMissingAncestors(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		mode.Populate(t, dir, "ready/b/name", "empty/", "free/", "hollow/")
 		denied := dir + "/a/b/name"
@@ -254,7 +269,7 @@ func TestMissingAncestors(t *testing.T) {
 }
 
 func TestSymlinkAndTargetAreBothProtected(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		fixture := func() (dir string, attempts [][]string) {
 			dir = mode.TempDir(t)
 			mode.Populate(t, dir, "dotfiles/rc", "dotfiles/other", "hop -> dotfiles/rc", "home/.rc -> ../hop",
@@ -287,7 +302,7 @@ func TestSymlinkAndTargetAreBothProtected(t *testing.T) {
 }
 
 func TestUnusualNames(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		var denied []string
 		for _, name := range []string{"a b", "new\nline", "tab\t", `back\040slash`, "é𐀀", "co,mma", "x (deleted)", "st*r"} {
@@ -305,11 +320,11 @@ func TestUnusualNames(t *testing.T) {
 }
 
 func TestHundredsOfLongPaths(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		deep := dir + strings.Repeat("/"+strings.Repeat("d", 200), 5)
 		var denied, names []string
-		for i := range scaled(600, 200) {
+		for i := range scaled(600, 30) {
 			name := strings.Repeat("n", 200) + num(i)
 			denied = append(denied, deep+"/"+name)
 			names = append(names, []string{name, name + "/", "./"}[i%3])

@@ -12,28 +12,6 @@ import (
 	"agentsuite-provider/test/harness"
 )
 
-var filesystems = []string{"ext4", "tmpfs", "overlay", "btrfs"}
-
-// eachFilesystem runs test in each mode on each accepted filesystem. Under
-// -short, the filesystems after the first take one mode each.
-func eachFilesystem(t *testing.T, test func(t *testing.T, mode harness.Mode, root string)) {
-	modes := harness.Modes()
-	for i, kind := range filesystems {
-		t.Run(kind, func(t *testing.T) {
-			top := newFilesystem(t, kind)
-			for j, mode := range modes {
-				if testing.Short() && i > 0 && j != i%len(modes) {
-					continue
-				}
-				t.Run(mode.Name, func(t *testing.T) {
-					mode.Populate(t, top+"/"+mode.Name, "./")
-					test(t, mode, top+"/"+mode.Name)
-				})
-			}
-		})
-	}
-}
-
 func scratch(t *testing.T) string { return harness.Modes()[0].TempDir(t) }
 
 // newFilesystem mounts an empty filesystem, shared as systemd leaves its mounts.

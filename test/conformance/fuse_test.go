@@ -56,7 +56,7 @@ func TestRefusedFilesystem(t *testing.T) {
 	dir := scratch(t)
 	harness.Check(t, os.Mkdir(dir+"/remote", 0o755))
 	go serveEmptyFUSE(mountFUSE(t, dir+"/remote"))
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		wantEqual(t, "the mock's listing", mode.Unconfined(t).Must("list", dir+"/remote"), "")
 		for _, path := range []string{dir + "/remote", dir + "/remote/absent"} {
 			exit := harness.Finish(t, mode.Run(denyWrite(path), started()...))
@@ -66,7 +66,7 @@ func TestRefusedFilesystem(t *testing.T) {
 }
 
 func TestStalledMountOutsideThePolicy(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		mode.Populate(t, p.dir, "stalled/", "free/stalled/")
 		mountFUSE(t, p.dir+"/stalled")

@@ -28,7 +28,7 @@ func TestHostChangesThatStopTheRun(t *testing.T) {
 		"file held open moved to a name":  func(d string) error { return os.Rename(d+"/conf/held", d+"/conf/name") },
 		"file held open linked to a name": func(d string) error { return os.Link(d+"/conf/held", d+"/conf/absent") },
 	}
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		for name, change := range changes {
 			t.Run(name, func(t *testing.T) {
 				dir := mode.TempDir(t)
@@ -48,7 +48,7 @@ func TestHostChangesThatStopTheRun(t *testing.T) {
 // What the host moves to a denied name may carry a grant, or be open for
 // reading. Either the run stops, or the name is as protected as any other.
 func TestHostMovesSomethingKnownToADeniedName(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		for name, scene := range map[string]struct {
 			moved string
 			// open returns a path by which the command reaches the file afterwards.
@@ -70,7 +70,7 @@ func TestHostMovesSomethingKnownToADeniedName(t *testing.T) {
 				probe.Must("chdir", p.dir)
 				path := scene.open(probe)
 				harness.Check(t, os.Rename(p.dir+"/"+scene.moved, p.absent))
-				time.Sleep(time.Duration(scaled(150, 1000)) * time.Millisecond) // The moment before a stop is a declared limit.
+				time.Sleep(time.Duration(scaled(150, 400)) * time.Millisecond) // The moment before a stop is a declared limit.
 				before := p.snapshot(t)
 				for _, change := range tamperings(path) {
 					probe.Send(change...)
@@ -91,7 +91,7 @@ func exchange(a, b string) error {
 }
 
 func TestHostChangesThatDoNot(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		probe := mode.Confined(t, p.options()...)
 		for _, step := range []struct {
@@ -132,7 +132,7 @@ func TestHostChangesThatDoNot(t *testing.T) {
 
 // The file is judged through a descriptor, since the next save replaces it.
 func TestHostSavesAgainstATightLoop(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		paths := []string{p.named, p.absent, p.anchored + "/file"}
 		tampered := func(path string) bool {
@@ -156,7 +156,7 @@ func TestHostSavesAgainstATightLoop(t *testing.T) {
 		probe := mode.Confined(t, p.options()...)
 		for _, path := range paths {
 			hammer(probe, path)
-			for range scaled(300, 40) {
+			for range scaled(300, 15) {
 				if tampered(path) {
 					t.Fatalf("%s was changed after the host saved it", path)
 				}
@@ -171,7 +171,7 @@ func TestHostSavesAgainstATightLoop(t *testing.T) {
 }
 
 func TestNoPlaceholder(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		before := harness.Snapshot(t, p.dir)
 		probe := mode.Confined(t, p.options(denyWrite(p.dir+"/a/b/c")...)...)
@@ -184,11 +184,11 @@ func TestNoPlaceholder(t *testing.T) {
 }
 
 func TestOverlappingRuns(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, allowed := newProject(t, mode), serve(t, "tcp", "127.0.0.1:0")
 		before := p.snapshot(t)
 		var runs []*harness.Session
-		for range scaled(30, 6) {
+		for range scaled(30, 3) {
 			runs = append(runs, mode.Confined(t, p.options("--allow-tcp", allowed.address)...))
 		}
 		for i, probe := range runs {

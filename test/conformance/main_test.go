@@ -33,14 +33,6 @@ func landlockABI() int {
 	return int(abi)
 }
 
-// scaled picks the size of a test: emulated guests run with -short.
-func scaled(full, short int) int {
-	if testing.Short() {
-		return short
-	}
-	return full
-}
-
 func probePath() string { return harness.Probe.Path() }
 
 func needRoot(t *testing.T, why string) {
@@ -91,20 +83,6 @@ func (p project) options(more ...string) []string {
 
 func (p project) snapshot(t *testing.T) harness.Tree {
 	return harness.Snapshot(t, p.anchored, p.named, p.absent)
-}
-
-// eachPlan runs test under the plan with the least machinery and the one with the most.
-func eachPlan(t *testing.T, test func(t *testing.T, mode harness.Mode, p project, options []string)) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
-		t.Run("directory", func(t *testing.T) {
-			p := newProject(t, mode)
-			test(t, mode, p, denyWrite(p.anchored))
-		})
-		t.Run("everything", func(t *testing.T) {
-			p := newProject(t, mode)
-			test(t, mode, p, p.options("--deny-network"))
-		})
-	})
 }
 
 // started is the command of a launch that should be refused.

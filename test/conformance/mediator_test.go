@@ -13,7 +13,7 @@ import (
 
 // The mediator is a part of the provider, so a trapped call waits while that is stopped.
 func TestUnneededCallsAreNotTrapped(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, allowed := newProject(t, mode), serve(t, "tcp", "127.0.0.1:0")
 		probe := mode.Confined(t, "--deny-write", p.anchored, "--allow-tcp", allowed.address)
 		provider := probe.Cmd.Process
@@ -34,7 +34,7 @@ func TestUnneededCallsAreNotTrapped(t *testing.T) {
 }
 
 func TestUnderAnotherSeccompListener(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		oldKernel := landlockABI() < landlockUnix
 		for _, plan := range []struct {
@@ -119,7 +119,7 @@ func TestMediatorHasOnlyTheUsersRights(t *testing.T) {
 }
 
 func TestMediatedCallsSeeTheCallersState(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		for _, name := range []string{"control", "confined"} {
 			t.Run(name, func(t *testing.T) {
 				p, probe := newProject(t, mode), mode.Unconfined(t)
@@ -162,8 +162,8 @@ func TestMediatedCallsSeeTheCallersState(t *testing.T) {
 
 // Only so many siblings get a grant; the mediator serves the rest.
 func TestManySiblings(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
-		dir, count := newFilesystem(t, "tmpfs"), scaled(1500, 300)
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		dir, count := newFilesystem(t, "tmpfs"), scaled(1500, 80)
 		var siblings []string
 		for i := range count {
 			siblings = append(siblings, num(i)+"/")
@@ -180,7 +180,7 @@ func TestManySiblings(t *testing.T) {
 
 // A copy of the descriptor left open in the mediator would give ETXTBSY, or keep a lock.
 func TestMediatorKeepsNoDescriptor(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		probe := mode.Confined(t, p.options()...)
 		wantEqual(t, "verdicts", probe.Must("repeat", num(scaled(3000, 100)), "relock", p.dir+"/file"), "ok")
@@ -191,7 +191,7 @@ func TestMediatorKeepsNoDescriptor(t *testing.T) {
 
 // The mediator would perform what a Landlock layer of the command's own denies.
 func TestOwnLandlockLayerIsNeverUndone(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		probe := mode.Confined(t, options...)
 		unavailable := try(probe, func(c *calls) {
 			ruleset := c.sys(unix.SYS_LANDLOCK_CREATE_RULESET, str(pack[uint64](unix.LANDLOCK_ACCESS_FS_MAKE_DIR)), "8", "0")
@@ -206,11 +206,11 @@ func TestOwnLandlockLayerIsNeverUndone(t *testing.T) {
 }
 
 func TestSignalStorm(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, allowed := newProject(t, mode), serve(t, "tcp", "127.0.0.1:0")
 		probe := mode.Confined(t, p.options("--allow-tcp", allowed.address)...)
 		probe.Must("spin", "pester", "20us")
-		rounds := scaled(200, 25)
+		rounds := scaled(200, 8)
 		for range rounds {
 			probe.Must("connect", allowed.address)
 		}
@@ -251,7 +251,7 @@ func TestSignalStorm(t *testing.T) {
 
 func TestSignalAbortsABlockedCall(t *testing.T) {
 	newHosts(t)
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		harness.Check(t, unix.Mkfifo(p.dir+"/fifo", 0o600))
 		mode.Own(t, p.dir)

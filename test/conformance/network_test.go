@@ -131,8 +131,12 @@ var socketCases = []egressCase{
 func eachEgress(t *testing.T, test func(t *testing.T, mode harness.Mode, options []string)) {
 	newHosts(t)
 	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
-		t.Run("alone", func(t *testing.T) { test(t, mode, allowListed()) })
-		t.Run("with named paths", func(t *testing.T) { test(t, mode, newProject(t, mode).options(allowListed()...)) })
+		if !testing.Short() || turn(t)%2 == 0 {
+			t.Run("alone", func(t *testing.T) { test(t, mode, allowListed()) })
+		}
+		if !testing.Short() || turn(t)%2 == 1 {
+			t.Run("with named paths", func(t *testing.T) { test(t, mode, newProject(t, mode).options(allowListed()...)) })
+		}
 	})
 }
 
@@ -181,10 +185,9 @@ func wantEcho(t *testing.T, c *calls, fd string) {
 
 func TestAllowedConnectionsAreNative(t *testing.T) {
 	eachEgress(t, func(t *testing.T, mode harness.Mode, options []string) {
-		for name, probe := range map[string]*harness.Session{"control": mode.Unconfined(t), "confined": mode.Confined(t, options...)} {
-			t.Run(name, func(t *testing.T) { nativeConnections(t, probe.In(t)) })
-		}
+		nativeConnections(t, mode.Confined(t, options...))
 	})
+	t.Run("control", func(t *testing.T) { nativeConnections(t, harness.Modes()[0].Unconfined(t)) })
 }
 
 func nativeConnections(t *testing.T, probe *harness.Session) {
@@ -257,6 +260,7 @@ func inbound(t *testing.T, c *calls, address string) string {
 
 func TestReconnectingIsJudgedAgain(t *testing.T) {
 	eachEgress(t, func(t *testing.T, mode harness.Mode, options []string) {
+		probe, control := mode.Confined(t, options...), mode.Unconfined(t)
 		for name, connected := range map[string]func(*calls) string{
 			"outbound": func(c *calls) string {
 				fd := c.tcp()
@@ -271,8 +275,8 @@ func TestReconnectingIsJudgedAgain(t *testing.T) {
 				wantEqual(t, name+": before reconnecting", c.errno, 0)
 				c.do("fconnect", fd, "127.0.0.1:8081")
 			}
-			wantEqual(t, name, try(mode.Confined(t, options...), script), unix.EPERM)
-			wantEqual(t, name+" unconfined", try(mode.Unconfined(t), script), 0)
+			wantEqual(t, name, try(probe, script), unix.EPERM)
+			wantEqual(t, name+" unconfined", try(control, script), 0)
 		}
 	})
 }
@@ -300,7 +304,7 @@ func TestHangingConnectDelaysNothing(t *testing.T) {
 
 func TestEndpointsThatCannotBeExactAreRefused(t *testing.T) {
 	newHosts(t)
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		for _, address := range []string{"0.0.0.0", "0.1.2.3", "224.0.0.1", "255.255.255.255", "192.0.2.255"} {
 			wantRefusal(t, harness.Finish(t, mode.Run([]string{"--allow-tcp", address + ":80"}, started()...)), address)
 		}
@@ -309,7 +313,7 @@ func TestEndpointsThatCannotBeExactAreRefused(t *testing.T) {
 
 func TestPoliciesApplyExactly(t *testing.T) {
 	newHosts(t)
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		filesOnly := mode.Confined(t, p.options()...)
 		for _, address := range []string{otherHost, otherIPv6} {

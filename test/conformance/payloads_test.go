@@ -40,7 +40,7 @@ func document(t *testing.T, mode harness.Mode, text string) string {
 }
 
 func TestBadPolicyStartsNothing(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		misspelled := document(t, mode, `{"version":"agentsuite.policy/v1","denyWritePath":["/x"],"requiredCapabilities":["filesystem/deny-write/v1"]}`)
 		for path, cause := range map[string]string{
 			misspelled:                  "denyWritePath",
@@ -53,7 +53,7 @@ func TestBadPolicyStartsNothing(t *testing.T) {
 }
 
 func TestOwnFilesAreReadOnly(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		policy, report, log := document(t, mode, filePolicy(t, p.anchored)), p.dir+"/report", p.dir+"/log"
 		probe := mode.Confined(t, "--policy", policy, "--report", report, "--log", log)

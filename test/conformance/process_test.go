@@ -13,7 +13,7 @@ import (
 )
 
 func TestArgumentsEnvironmentAndLimitsArriveUnchanged(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		arguments := []string{"two words", "new\nline", "$HOME", "", "--user", "--", "\xff\x01", "*"}
 		got := harness.Succeed(t, mode.Run(options, append([]string{probePath(), "echo"}, arguments...)...))
 		wantEqual(t, "arguments", got, "ok "+strconv.Quote(strings.Join(arguments, "\x00")+"\x00")+"\n")
@@ -29,7 +29,7 @@ func TestArgumentsEnvironmentAndLimitsArriveUnchanged(t *testing.T) {
 }
 
 func TestWaitStatus(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		for _, script := range []string{
 			"exit 0", "exit 7", "kill -TERM $$", "kill -KILL $$", "kill -INT $$", "kill -PIPE $$", "ulimit -c 0; kill -SEGV $$",
 			"trap 'exit 0' INT; kill -INT $$; exit 9",
@@ -44,7 +44,7 @@ func TestWaitStatus(t *testing.T) {
 }
 
 func TestSignalsReachTheCommand(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		probe := mode.Confined(t, options...)
 		for _, name := range []string{"SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGWINCH"} {
 			probe.Must("trap", name)
@@ -57,7 +57,7 @@ func TestSignalsReachTheCommand(t *testing.T) {
 }
 
 func TestDescendantsEndWithTheCommand(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		// Succeed returns only at the end of standard output, which the child holds.
 		harness.Succeed(t, mode.Run(options, probePath(), "detach", "sleep", "1h", p.dir))
 		wantNoSurvivors(t, p.dir)
@@ -65,7 +65,7 @@ func TestDescendantsEndWithTheCommand(t *testing.T) {
 }
 
 func TestRunOutlivesTheThreadThatLaunchedIt(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		var probe *harness.Session
 		launcher := make(chan int)
 		var launch func()

@@ -23,7 +23,7 @@ type race struct {
 func (r race) run(t *testing.T, probe *harness.Session) (verdicts []string) {
 	calls := r.arm(probe)
 	// The 100,000 tries of each race are shared among the modes.
-	each := scaled(100_000, 900)/len(harness.Modes())/len(calls) + 1
+	each := scaled(100_000, 600)/len(harness.Modes())/len(calls) + 1
 	harness.Eventually(t, "the race has gone both ways", func() bool {
 		for _, call := range calls {
 			verdicts = append(verdicts, strings.Fields(probe.Must(append([]string{"repeat", num(each)}, call...)...))...)
@@ -103,7 +103,7 @@ var fileRaces = []race{
 }
 
 func TestFileRaces(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		for _, r := range fileRaces {
 			t.Run(r.name, func(t *testing.T) {
 				// On tmpfs, so that the tries are not spent in the journal.

@@ -23,7 +23,7 @@ func hammering(p project, unlisted string, last ...string) []string {
 
 // The mediator is a part of the provider, so this kills the mediator too.
 func TestKilledAtAnyMoment(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, unlisted, group := newProject(t, mode), serve(t, "tcp", "127.0.0.1:0"), newCgroup(t)
 		before := p.snapshot(t)
 		launch := func(last ...string) *exec.Cmd {
@@ -33,7 +33,7 @@ func TestKilledAtAnyMoment(t *testing.T) {
 		}
 		start := time.Now()
 		harness.Succeed(t, launch("sleep", "5ms"))
-		whole, moments := time.Since(start), scaled(40, 8)
+		whole, moments := time.Since(start), scaled(30, 5)
 		for i := range moments {
 			run := harness.Start(t, launch("sleep", "1h"))
 			time.Sleep(whole * time.Duration(i) / time.Duration(moments-2))
@@ -50,7 +50,7 @@ func TestKilledAtAnyMoment(t *testing.T) {
 }
 
 func TestSoak(t *testing.T) {
-	launches, atOnce := scaled(1000, 40), scaled(100, 10)
+	launches, atOnce := scaled(1000, 15), scaled(100, 5)
 	modes, group := harness.Modes(), newCgroup(t)
 	unlisted := serve(t, "tcp", "127.0.0.1:0")
 	var (

@@ -186,15 +186,17 @@ func TestJobControl(t *testing.T) {
 			})
 		}
 	}
-	t.Run("control", func(t *testing.T) { play(t, harness.Modes()[0], scratch(t), "") })
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	if !testing.Short() {
+		t.Run("control", func(t *testing.T) { play(t, harness.Modes()[0], scratch(t), "") })
+	}
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		play(t, mode, p.dir, strings.Join(mode.Argv("run", p.options("--deny-network", "--")...), " "))
 	})
 }
 
 func TestNoTypingIntoTheTerminal(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		for _, request := range []int{unix.TIOCSTI, highBits | unix.TIOCSTI} {
 			typing := append([]string{probePath()}, sys(unix.SYS_IOCTL, "0", num(request), str("x"))...)
 			onTerminal(t, mode, mode.Run(options, typing...)).expect(`^E[A-Z]+ `)

@@ -80,7 +80,7 @@ func TestHostDatagramSocketsAreUnreachable(t *testing.T) {
 
 // A daemon could act for the command, or pass it a descriptor from outside.
 func TestDaemonCannotPassDescriptors(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, unlisted := newProject(t, mode), serve(t, "tcp", "127.0.0.1:0")
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: p.dir + "/daemon"})
 		harness.Check(t, err)
@@ -110,7 +110,7 @@ func TestDaemonCannotPassDescriptors(t *testing.T) {
 }
 
 func TestAllowUnix(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		agent, other := serve(t, "unix", p.dir+"/free/agent"), serve(t, "unix", p.dir+"/free/other")
 		probe := mode.Confined(t, append(options, "--allow-unix", agent.address)...)
 		try(probe, func(c *calls) {
@@ -174,7 +174,7 @@ func TestOwnSocketsWork(t *testing.T) {
 }
 
 func TestAnotherRunsSocketIsUnreachable(t *testing.T) {
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
 		first, second := mode.Confined(t, options...), mode.Confined(t, options...)
 		for _, address := range []string{p.dir + "/sock", "@first"} {
 			first.Must("listen", address)
