@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,12 +14,15 @@ import (
 
 // server is a loopback server outside the sandbox.
 type server struct {
-	*net.TCPListener
+	net.Listener
 	address netip.AddrPort
 }
 
 func (s *site) listen() server {
-	listener := must(net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	// Go listens with MPTCP by default, whose slower handshake would flatter the ratios.
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	listener := must(config.Listen(context.Background(), "tcp4", "127.0.0.1:0"))
 	s.atEnd(listener.Close)
 	return server{listener, netip.MustParseAddrPort(listener.Addr().String())}
 }
