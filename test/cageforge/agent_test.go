@@ -50,10 +50,8 @@ assert urllib.request.urlopen(f"http://localhost:{server.server_port}/notes.txt"
 `
 
 func TestCodingAgent(t *testing.T) {
+	anyKernel(t)
 	need(t, "/usr/sbin/sshd", "/usr/bin/ssh-agent", "/usr/bin/git", "/usr/bin/curl", "/usr/bin/python3")
-	if testing.Short() {
-		t.Skip("ssh and Python are slow in emulated guests")
-	}
 	h := startHosts(t)
 	modes := harness.Modes()
 	mode := modes[len(modes)-1]

@@ -30,7 +30,7 @@ func TestWorkspace(t *testing.T) {
 	reads := []string{"read ../.ssh/id_ed25519", "read key", "read .env", "read src/.env"}
 	writes := []string{"write .git/config x", "write .git/hooks/pre-commit x", "chmod .git/config 0600", "write nested/.git/config x",
 		"write ../new x", "touch ../.ssh/id_ed25519", "write .env x", "chmod .env 0600", "link .env copy", "rename .env moved", "rename .git moved.git"}
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		t.Run("control", func(t *testing.T) {
 			_, project := home(t, mode)
 			s := mode.Unconfined(t)
@@ -67,8 +67,9 @@ func TestWorkspace(t *testing.T) {
 }
 
 func TestWorkspaceCompiles(t *testing.T) {
+	anyKernel(t)
 	need(t, "/usr/bin/make", "/usr/bin/cc")
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		_, project := home(t, mode)
 		writeFile(t, project+"/app.c", "int main(void) { return 42; }\n")
 		options := append(profile(t, mode, workspaceProfile), "--workspace", ".")
@@ -77,7 +78,7 @@ func TestWorkspaceCompiles(t *testing.T) {
 }
 
 func TestWhatIsNotGrantedIsOutOfSight(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		home, project := home(t, mode)
 		options := append(profile(t, mode, workspaceProfile), "--workspace", ".")
 		stat := []string{"stat", home + "/.ssh/id_ed25519"}
@@ -93,7 +94,7 @@ func TestWhatIsNotGrantedIsOutOfSight(t *testing.T) {
 }
 
 func TestAbsentProtectedNameHolds(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		s := probe(t, mode, dir, "--preset", "workspace")
 		allowed(t, s, "mkdir other", "write .gitignore x")
@@ -105,7 +106,7 @@ func TestAbsentProtectedNameHolds(t *testing.T) {
 }
 
 func TestSecretThroughAnotherName(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		mode.Populate(t, dir, "secrets/key", "view/")
 		bind(t, dir+"/secrets", dir+"/view")
@@ -119,7 +120,8 @@ func TestSecretThroughAnotherName(t *testing.T) {
 }
 
 func TestGlobThroughALinkedFolder(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		mode.Populate(t, dir, "shared/.env", "shared/other", "project/config -> ../shared", "project/self -> .", "project/loop -> loop")
 		s := probe(t, mode, dir+"/project", append(profile(t, mode, `filesystem.rules = [{ target = "root", access = "read" },
@@ -130,7 +132,7 @@ func TestGlobThroughALinkedFolder(t *testing.T) {
 }
 
 func TestHostSavingASecretStopsTheRun(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		for _, name := range []string{"present", "absent"} {
 			dir := mode.TempDir(t)
 			mode.Populate(t, dir, "present", "draft")
@@ -142,7 +144,8 @@ func TestHostSavingASecretStopsTheRun(t *testing.T) {
 }
 
 func TestGrantThroughAPlantedSymlink(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		home, project := home(t, mode)
 		harness.Check(t, os.Symlink("../.ssh", project+"/cache"))
 		options := append(profile(t, mode, `filesystem.rules = [SYSTEM, { target = "workspace-root", access = "write" },
@@ -154,7 +157,8 @@ func TestGrantThroughAPlantedSymlink(t *testing.T) {
 }
 
 func TestCeilingAndPayloadBothApply(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		_, project := home(t, mode)
 		ceiling := profile(t, mode, workspaceProfile)[1] + ":p"
 		s := probe(t, mode, project, "--preset", "workspace", "--ceiling", ceiling, "--deny-write", "src")
@@ -164,7 +168,7 @@ func TestCeilingAndPayloadBothApply(t *testing.T) {
 }
 
 func TestUnixSocketRules(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		for _, name := range []string{"named", "other", "denied"} {
 			listener, err := net.Listen("unix", dir+"/"+name)

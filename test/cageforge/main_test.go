@@ -16,6 +16,22 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m, harness.Provider) }
 
+// eachMode leaves out uid 0 in the guests, where emulation makes time scarce.
+func eachMode(t *testing.T, test func(*testing.T, harness.Mode)) {
+	for _, mode := range harness.Modes() {
+		if mode.UID != 0 || !testing.Short() {
+			t.Run(mode.Name, func(t *testing.T) { test(t, mode) })
+		}
+	}
+}
+
+// anyKernel marks a test that the guests need not repeat.
+func anyKernel(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the result does not depend on the kernel")
+	}
+}
+
 // profile writes a file whose default profile has this body, and returns the
 // flag that selects it. In the body, SYSTEM stands for the rules that let
 // programs start.

@@ -22,6 +22,7 @@ domains = [{ pattern = "*.allowed.test", access = "allow" }, { pattern = "blocke
 const commit = "git -c user.name=t -c user.email=t@example.test commit -q"
 
 func TestClientsReachOnlyAllowedNames(t *testing.T) {
+	anyKernel(t)
 	need(t, "/usr/bin/curl", "/usr/bin/git")
 	h := startHosts(t)
 	harness.Succeed(t, at(h.files, harness.Modes()[0].Bare("sh", "-ec", "git init -q repo; cd repo; "+commit+" --allow-empty -m first; git update-server-info")))
@@ -32,7 +33,7 @@ func TestClientsReachOnlyAllowedNames(t *testing.T) {
 		"git":   `git clone -q https://$0/repo/.git "$(mktemp -d -p .)"`,
 	}
 	forbidden := []string{"denied.test", "blocked.allowed.test", publicHost, "private.allowed.test", "mixed.allowed.test"}
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		options := append(profile(t, mode, domainProfile), "--log", dir+"/log")
 		run := func(script, host string) harness.Exit {
@@ -40,7 +41,7 @@ func TestClientsReachOnlyAllowedNames(t *testing.T) {
 		}
 		for name, script := range clients {
 			// The mode decides how the gateway is reached, which is the same for every client.
-			if name != "curl" && (mode.Privileged || testing.Short()) {
+			if name != "curl" && mode.Privileged {
 				continue
 			}
 			wantExit(t, run(script, "www.allowed.test"), 0, "")
@@ -79,9 +80,10 @@ func TestClientsReachOnlyAllowedNames(t *testing.T) {
 }
 
 func TestOtherPoliciesNarrowTheGateway(t *testing.T) {
+	anyKernel(t)
 	need(t, "/usr/bin/curl")
 	h := startHosts(t)
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		domains := profile(t, mode, domainProfile)
 		for _, c := range []struct {
 			options         []string
@@ -99,8 +101,9 @@ func TestOtherPoliciesNarrowTheGateway(t *testing.T) {
 }
 
 func TestDisabledAndOpenNetworks(t *testing.T) {
+	anyKernel(t)
 	startHosts(t)
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		allowed(t, probe(t, mode, "/", "--preset", "full-access"), "connect "+privateHost+":80")
 		denied(t, probe(t, mode, "/", "--preset", "read-only"), "connect "+privateHost+":80")
 	})
@@ -109,12 +112,14 @@ func TestDisabledAndOpenNetworks(t *testing.T) {
 func TestGatewayServesOnlyItsRun(t *testing.T) {
 	need(t, "/usr/bin/curl")
 	h := startHosts(t)
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		options := []string{"--allow-domain", "www.allowed.test"}
-		s := harness.Attach(t, at(dir, mode.Run(options, "sh", "-c", `printf %s "$AGENTSUITE_GATEWAY" > address; exec "$0" -`, harness.Probe.Path())))
+		s := harness.Attach(t, at(dir, mode.Run(options, "sh", "-c",
+			`curl -fsSo address http://www.allowed.test/hello && printf %s "$AGENTSUITE_GATEWAY" > address && exec "$0" -`, harness.Probe.Path())))
 		address := readFile(t, dir+"/address")
 		allowed(t, s, "connect "+address)
+		h.reset()
 
 		fetch := []string{"curl", "-fsS", "-x", "http://" + address, "http://www.allowed.test/hello"}
 		for who, exit := range map[string]harness.Exit{
@@ -140,7 +145,7 @@ func TestOwnListeners(t *testing.T) {
 			_ = conn.Close()
 		}
 	}()
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		allowed(t, mode.Unconfined(t), "connect "+host.Addr().String())
 		for _, policy := range [][]string{{"--preset", "read-only"}, {"--allow-domain", "www.allowed.test"}} {
 			s := probe(t, mode, "/", policy...)

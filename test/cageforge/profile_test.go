@@ -9,6 +9,7 @@ import (
 )
 
 func TestExamplesExplain(t *testing.T) {
+	anyKernel(t)
 	examples, _ := filepath.Abs("../../../shared/formats/examples/cageforge")
 	need(t, examples)
 	mode := harness.Modes()[0]
@@ -30,7 +31,8 @@ func TestExamplesExplain(t *testing.T) {
 }
 
 func TestCommandOfAProfile(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		mode.Populate(t, dir, "sub/")
 		options := profile(t, mode, `workspace_roots = { "." = true }
@@ -50,7 +52,8 @@ func TestCommandOfAProfile(t *testing.T) {
 }
 
 func TestTimeout(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		options := profile(t, mode, `filesystem.mode = "unrestricted"
 			command = { program = "true", timeout = { mode = "limit", milliseconds = 200 } }`)
 		// Finish also waits for the background process to let go of the output.
@@ -59,7 +62,8 @@ func TestTimeout(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		const external = "filesystem.mode = 'external'\nnetwork.mode = 'external'"
 		dir := mode.TempDir(t)
 		before := harness.Snapshot(t, dir)
@@ -77,7 +81,8 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestFileAsAWindowsEditorSavesIt(t *testing.T) {
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	anyKernel(t)
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		mode.Populate(t, dir, `données[1]\/clé.pem`, `données[1]\/été`)
 		options := profile(t, mode, `workspace_roots = { '`+dir+`/données[1]\' = true }

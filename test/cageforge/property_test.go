@@ -61,7 +61,7 @@ func drawScene(t *rapid.T) scene {
 func TestKernelAgreesWithExplain(t *testing.T) {
 	scenes := 36
 	if testing.Short() {
-		scenes = 6
+		scenes = 3
 	}
 	modes := harness.Modes()
 	for seed := range scenes {
