@@ -54,15 +54,32 @@ type links struct {
 	parentEnds     [2]uintptr
 }
 
+const (
+	addressSpace = 1 << 48
+	// stackReach is more than the linker lets a chain of nosplit frames use.
+	stackReach = 2048
+)
+
 // fork returns the child's id and the signal mask that the command should get.
 // The child starts with every signal blocked and no handler.
 // With signals blocked and no stack check, nothing moves us to another thread.
 //
 //go:nosplit
 //go:norace
-func fork(args *cloneArgs, l *links) (pid uintptr, mask uint64, errno syscall.Errno) {
-	all := ^uint64(0)
+func fork(args *cloneArgs, page uintptr, onStack links) (pid uintptr, mask uint64, errno syscall.Errno) {
+	all, l := ^uint64(0), &onStack
 	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&all)), uintptr(unsafe.Pointer(&mask)), 8)
+	// Each page that the child inherits costs us a fault and a TLB shootdown at
+	// our next write to it. It needs only the executable, the arena and this
+	// stack. Advice that fails costs time, or kills the child before its first step.
+	var above uintptr
+	if sparingFork {
+		above = (uintptr(sys(unix.SYS_BRK, 0, 0, 0, 0)) + page - 1) &^ (page - 1)
+		stack := (uintptr(unsafe.Pointer(&all)) - stackReach) &^ (page - 1)
+		sys(unix.SYS_MADVISE, above, addressSpace, unix.MADV_DONTFORK, 0)
+		sys(unix.SYS_MADVISE, stack, page+2*stackReach, unix.MADV_DOFORK, 0)
+		sys(unix.SYS_MADVISE, uintptr(l.arena), arenaSize, unix.MADV_DOFORK, 0)
+	}
 	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE3, uintptr(unsafe.Pointer(args)), unsafe.Sizeof(*args), 0, 0, 0, 0)
 	if errno == 0 && pid == 0 {
 		sys(unix.SYS_CLOSE, l.parentEnds[0], 0, 0, 0)
@@ -71,6 +88,9 @@ func fork(args *cloneArgs, l *links) (pid uintptr, mask uint64, errno syscall.Er
 			supervise(l, command)
 		}
 		sys(unix.SYS_EXIT_GROUP, 125, 0, 0, 0)
+	}
+	if sparingFork {
+		sys(unix.SYS_MADVISE, above, addressSpace, unix.MADV_DOFORK, 0)
 	}
 	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&mask)), 0, 8)
 	return pid, mask, errno

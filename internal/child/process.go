@@ -68,7 +68,10 @@ func Fork(namespaces uint64, cgroup int) (*Process, error) {
 	if cgroup >= 0 {
 		args.flags, args.cgroup = args.flags|unix.CLONE_INTO_CGROUP, uint64(cgroup)
 	}
-	pid, mask, errno := fork(&args, &links{
+	// No other fork may see, or disturb, which memory this one leaves out.
+	syscall.ForkLock.Lock()
+	defer syscall.ForkLock.Unlock()
+	pid, mask, errno := fork(&args, uintptr(unix.Getpagesize()), links{
 		arena: unsafe.Pointer(&arena[0]), setup: uintptr(setup[1]), control: uintptr(control[1]),
 		parentEnds: [2]uintptr{uintptr(setup[0]), uintptr(control[0])},
 	})
