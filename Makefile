@@ -6,6 +6,8 @@ DIST    ?= dist
 ARCHES  ?= amd64 arm64
 
 export CGO_ENABLED = 0
+# Property tests repeat themselves unless another seed is given.
+export RAPID_SEED ?= 1
 
 GO_LDFLAGS = -s -w -X main.version=$(VERSION)
 SOURCES    = go.mod $(shell find bpf cmd internal -type f)

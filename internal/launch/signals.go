@@ -28,7 +28,13 @@ func (l *Launch) Wait(signals <-chan os.Signal, terminal *Terminal) (syscall.Wai
 	go func() {
 		for caught := range signals {
 			switch s := caught.(syscall.Signal); s {
-			case unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGWINCH, unix.SIGHUP, unix.SIGCONT:
+			case unix.SIGCONT:
+				// With a terminal we stop with the command and continue it ourselves.
+				// A second, late SIGCONT could undo its next stop.
+				if terminal == nil {
+					l.Signal(s, true)
+				}
+			case unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGWINCH, unix.SIGHUP:
 				// A terminal or a shell sends these to a whole job.
 				interrupted.CompareAndSwap(false, s == unix.SIGINT || s == unix.SIGQUIT)
 				l.Signal(s, true)

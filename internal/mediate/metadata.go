@@ -84,7 +84,14 @@ func fchownat(_ *call, fd int, a args) error {
 	return unix.Fchownat(fd, "", int(a[2]), int(a[3]), unix.AT_EMPTY_PATH)
 }
 
-func truncate(c *call, fd int, a args) error {
+func truncate(c *call, a args) error {
+	if int64(a[1]) < 0 {
+		return unix.EINVAL
+	}
+	fd, err := byPath(c, a)
+	if err != nil {
+		return err
+	}
 	return c.blocking(func() error { return unix.Truncate(procPath(fd), int64(a[1])) })
 }
 

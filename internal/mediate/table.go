@@ -44,7 +44,7 @@ func fileEntries() []entry {
 		{nr: unix.SYS_UNLINKAT, name: "unlink", handle: unlinkat},
 		{nr: unix.SYS_RENAMEAT, name: "rename", handle: renameat2, modern: func(a args) args { return args{a[0], a[1], a[2], a[3]} }},
 		{nr: unix.SYS_RENAMEAT2, name: "rename", handle: renameat2},
-		{nr: unix.SYS_TRUNCATE, name: "truncate", handle: onFile(byPath, truncate)},
+		{nr: unix.SYS_TRUNCATE, name: "truncate", handle: truncate},
 		{nr: unix.SYS_FCHMOD, name: "chmod", handle: onFile(byDescriptor, fchmod)},
 		{nr: unix.SYS_FCHMODAT, name: "chmod", handle: onFile(byPathAt(3), fchmodat), modern: func(a args) args { return args{a[0], a[1], a[2]} }},
 		{nr: unix.SYS_FCHMODAT2, name: "chmod", handle: onFile(byPathAt(3), fchmodat)},
