@@ -13,6 +13,9 @@ import (
 	"agentsuite-provider/internal/broker/job"
 )
 
+// version is set at link time.
+var version = "devel"
+
 // Exit statuses, besides those of a job's command.
 const (
 	exitFailure = 1
@@ -50,6 +53,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "agentsuite-broker",
 		Short:         "Perform a few privileged actions for agents, and deny the rest",
+		Version:       version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -24,6 +24,7 @@ func TestCheck(t *testing.T) {
 	check("version: 1\nmode: full\ngrant: {max_ttl_minutes: 11}\n", 1, file+":3: grant.max_ttl_minutes", "--max-ttl", "10m")
 	check("version: 1\nmode: scoped\nfilesystem:\n  read: ["+file+"]\n", 1, "is not a directory")
 	expect(t, exec.Command(harness.Broker.Path(), "check", file+".missing"), 1, "no such file")
+	expect(t, exec.Command(harness.Broker.Path(), "--version"), 0, "agentsuite-broker version")
 	expect(t, exec.Command(harness.Broker.Path(), "file", "reed"), 1, "unknown command")
 }
 

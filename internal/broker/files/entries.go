@@ -48,7 +48,8 @@ func (s Scope) mkdirAll(name, root string, guard guard) error {
 	if guard.pins(inodeOf(&p.dirStat), p.base) {
 		return errReserved(p.name)
 	}
-	if err := unix.Mkdirat(int(p.dir.Fd()), p.base, 0o755); err != nil {
+	// Another request may have made it meanwhile; the open below tells.
+	if err := unix.Mkdirat(int(p.dir.Fd()), p.base, 0o755); err != nil && (err != unix.EEXIST || p.object != nil) {
 		return pathError("mkdir", p.name, err)
 	}
 	made, st, err := openAt(p.dir, p.base, p.name, unix.O_RDONLY|unix.O_DIRECTORY)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -299,4 +300,31 @@ func TestConcurrentRenamesLeakNothing(t *testing.T) {
 		<-done
 	}
 	tr.allow(t, "read rw/f = rw/f")
+}
+
+func TestConcurrentChangesAllTakeEffect(t *testing.T) {
+	tr := newTree(t)
+	must(t, os.WriteFile(tr.top+"/rw/f", []byte("abcdefgh"), 0o644))
+	var requests sync.WaitGroup
+	for _, letter := range "abcdefgh" {
+		requests.Go(func() { tr.allow(t, "mkdir rw/x/y/"+string(letter), "patch rw/f "+string(letter)) })
+	}
+	requests.Wait()
+	tr.allow(t, "read rw/f = XXXXXXXX")
+}
+
+func TestSearchIsBounded(t *testing.T) {
+	tr := newTree(t, "rw/"+strings.Repeat("d/", maxDepth+1))
+	for i := range 500 {
+		must(t, os.WriteFile(fmt.Sprint(tr.top, "/ro/", i), nil, 0o644))
+	}
+	// The count runs across roots.
+	roots := slices.Repeat([]string{tr.top + "/ro"}, MaxEntries/500)
+	_, err := Protected(roots)
+	must(t, err)
+	for _, roots := range [][]string{append(roots, tr.top+"/out"), {tr.top + "/rw"}} {
+		if _, err := Protected(roots); err == nil || api.ErrorOf(err).Code != api.TooLarge {
+			t.Errorf("got %v", err)
+		}
+	}
 }

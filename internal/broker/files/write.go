@@ -6,19 +6,27 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"agentsuite-provider/internal/broker/api"
 )
 
+// editing keeps a patch from undoing an edit made between its read and its write.
+var editing sync.Mutex
+
 // Write replaces or creates a file.
 func (s Scope) Write(r api.Write) (api.Digest, error) {
+	editing.Lock()
+	defer editing.Unlock()
 	return s.put("write", r.Path, bytes.NewReader(r.Content), 0o644, api.MaxContent)
 }
 
 // Patch replaces the one occurrence of a text in a file.
 func (s Scope) Patch(r api.Patch) (api.Digest, error) {
+	editing.Lock()
+	defer editing.Unlock()
 	content, err := s.read("patch", r.Path)
 	if err != nil {
 		return api.Digest{}, err

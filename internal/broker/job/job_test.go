@@ -112,8 +112,8 @@ func (s *site) try(want map[string]bool) {
 
 func TestFilesOfAJob(t *testing.T) {
 	for _, admin := range []bool{false, true} {
-		s := newSite(t, "rw/.env", "rw/granted/.env", "rw/etc/policy", "rw/state/db", "rw/.env.example")
-		harness.Check(t, os.Link(s.top+"/outside", s.top+"/rw/linked"))
+		s := newSite(t, "rw/.env", "rw/granted/.env", "rw/etc/policy", "rw/state/db", "rw/.env.example", "ro/linked")
+		harness.Check(t, os.Link(s.top+"/ro/linked", s.top+"/rw/linked"))
 		harness.Succeed(t, harness.Modes()[1].Bare("sh", "-c", "cd $0; for f in $(find . -type f); do echo text > $f; done; chmod -R a+rwX .", s.top))
 		s.Terms.Admin, s.Terms.Exposed = admin, []string{s.top + "/rw/granted/.env"}
 		s.Reserved = []string{s.top + "/rw/etc/policy", s.top + "/rw/state"}
