@@ -279,6 +279,7 @@ func TestTimeLimits(t *testing.T) {
 		"dns":       {plan.GatewayLimits{DNS: soon}, "CONNECT slow.allowed.test:" + silent + " HTTP/1.1\r\n\r\n", "HTTP/1.1 504"},
 		"connect":   {plan.GatewayLimits{Connect: time.Nanosecond}, connectTo(silent), "HTTP/1.1 504"},
 		"response":  {plan.GatewayLimits{ResponseHeader: soon}, "GET http://allowed.test:" + silent + " HTTP/1.1\r\n\r\n", "HTTP/1.1 504"},
+		"chunked":   {plan.GatewayLimits{ResponseHeader: soon}, "PUT http://allowed.test:" + silent + " HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", "HTTP/1.1 504"},
 		"idle":      {plan.GatewayLimits{RelayIdle: soon}, connectTo(silent), established},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -115,7 +115,16 @@ func (s *session) exchange(req request) {
 	sent := make(chan struct{})
 	s.run(func(r *relay) bool {
 		defer close(sent)
-		err := r.copy(s.server, s.client, req.length)
+		var err error
+		if req.length == untilEOF {
+			// The end of such a request cannot be seen, so each burst may be its last.
+			for err == nil {
+				r.expectResponse()
+				_, err = r.burst(s.server, s.client, untilEOF)
+			}
+		} else {
+			err = r.copy(s.server, s.client, req.length)
+		}
 		if err == nil || err == errGone {
 			// The wait for the response starts when the request is out.
 			r.expectResponse()
@@ -124,9 +133,6 @@ func (s *session) exchange(req request) {
 		}
 		return err == io.EOF && s.server.CloseWrite() == nil
 	}, func(r *relay) bool {
-		if req.length == untilEOF {
-			r.expectResponse()
-		}
 		if err := r.forwardResponseHead(); err != nil {
 			s.fail(statusOf(err), fmt.Errorf("no response from %q: %w", s.target, err))
 		} else if r.forward(s.client, s.server) {

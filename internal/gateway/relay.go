@@ -76,34 +76,43 @@ const (
 	errBudget relayError = "the byte limit is reached"
 )
 
-// copy moves length bytes. It asks how many have arrived before it moves them,
-// so the budget that both directions share is exact, the idle timer sees every
-// burst, and a quiet connection holds no pipe. Between two sockets io.CopyN splices.
 func (r *relay) copy(to, from peer, length int64) error {
 	for length > 0 {
-		var source io.Reader = from.head
-		ready := int64(from.head.Buffered())
-		if ready == 0 {
-			var err error
-			if ready, err = from.await(); err != nil {
-				return err
-			}
-			source = from.TCPConn
-		}
-		r.idle.Reset(r.limits.RelayIdle)
-		ready = min(ready, length, maxBurst)
-		left := r.budget.Add(-ready)
-		_, err := io.CopyN(to.TCPConn, source, min(ready, max(ready+left, 0)))
-		if left < 0 {
-			r.deny(overLimit(r.limits.RelayBytes, "bytes on one connection"))
-			return errBudget
-		}
+		moved, err := r.burst(to, from, length)
 		if err != nil {
-			return errGone
+			return err
 		}
-		length -= ready
+		length -= moved
 	}
 	return nil
+}
+
+// burst moves up to most bytes. It asks how many have arrived before it moves
+// them, so the budget that both directions share is exact, the idle timer sees
+// every burst, and a quiet connection holds no pipe. Between two sockets
+// io.CopyN splices.
+func (r *relay) burst(to, from peer, most int64) (int64, error) {
+	var source io.Reader = from.head
+	ready := int64(from.head.Buffered())
+	if ready == 0 {
+		var err error
+		if ready, err = from.await(); err != nil {
+			return 0, err
+		}
+		source = from.TCPConn
+	}
+	r.idle.Reset(r.limits.RelayIdle)
+	ready = min(ready, most, maxBurst)
+	left := r.budget.Add(-ready)
+	moved, err := io.CopyN(to.TCPConn, source, min(ready, max(ready+left, 0)))
+	switch {
+	case left < 0:
+		r.deny(overLimit(r.limits.RelayBytes, "bytes on one connection"))
+		return moved, errBudget
+	case err != nil:
+		return moved, errGone
+	}
+	return moved, nil
 }
 
 // await blocks until bytes can be read, and returns how many.
