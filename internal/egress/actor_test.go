@@ -109,7 +109,7 @@ const floodSize = 5000
 
 // reply binds, says so with an answer of its own, and echoes one message.
 func reply(fd, kind int, address unix.Sockaddr) error {
-	err := unix.Bind(fd, address)
+	err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(fd, address))
 	if err == nil && kind == unix.SOCK_STREAM {
 		err = unix.Listen(fd, 1)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestCheckEndpoints(t *testing.T) {
-	good := append(manyEndpoints(4096, 443), at("127.0.0.1", 1), at("192.0.2.255", 80), at("240.0.0.1", 80))
+	good := append(manyEndpoints(4096, 443), at("127.0.0.1", 1), at("127.2.0.255", 80), at("240.0.0.1", 80))
 	check(t, CheckEndpoints(nil))
 	check(t, CheckEndpoints(good))
 	for address, cause := range map[string]string{
