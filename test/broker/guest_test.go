@@ -41,6 +41,12 @@ for name in own other; do
 done
 systemctl start own other`
 
+// Other tests install the product in the same guest afterwards.
+const guestCleanUp = `
+systemctl stop agentsuite-broker.socket agentsuite-broker.service own other
+rm -r /usr/bin/agentsuite-broker /etc/systemd/system/agentsuite-broker.* /etc/default/agentsuite-broker \
+	/etc/agentsuite-broker /var/lib/agentsuite-broker /srv/app /srv/more`
+
 // Starting a container is most of the test's time in an emulated guest, so the
 // other one is only created, and neither gets a network of its own.
 const dockerSetUp = `
@@ -134,6 +140,7 @@ func TestGuest(t *testing.T) {
 		if t.Failed() {
 			t.Log(g.shell("journalctl -n 40 -u agentsuite-broker"))
 		}
+		g.shell(guestCleanUp)
 	})
 	g = confine(t)
 	step := func(name string, test func(guest)) {
