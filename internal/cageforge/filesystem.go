@@ -217,7 +217,8 @@ func (f *filesystem) layers(source string, a anchors) []plan.FileLayer {
 		mustExist := rule.missingPath.text() != "skip" && rule.target != targetMinimal
 		for i, name := range paths {
 			own := i < len(a.roots) || rule.target != targetWorkspace
-			layer.Rules = append(layer.Rules, plan.FileRule{Path: name, Access: rule.access, MustExist: mustExist && own})
+			layer.Rules = append(layer.Rules, plan.FileRule{Path: name, Access: rule.access, MustExist: mustExist && own,
+				Shared: rule.target == targetTmpdir || rule.target == targetSlashTmp})
 		}
 		for _, subpath := range rule.readOnly {
 			layer.Rules = append(layer.Rules, readOnlyParts(paths, subpath.resolve(roots, a.tmpdir))...)

@@ -1,6 +1,6 @@
 package child
 
-// This file is all the code that runs after the fork. The child has one thread
+// This file and init.go are all the code that runs after the fork. The child has one thread
 // and no Go runtime, so nothing here may allocate, grow the stack, store a
 // pointer or panic.
 
@@ -52,6 +52,9 @@ type links struct {
 	arena          unsafe.Pointer
 	setup, control uintptr
 	parentEnds     [2]uintptr
+	// sparing leaves most of our memory out of the child.
+	sparing bool
+	group   Group
 }
 
 const (
@@ -73,7 +76,7 @@ func fork(args *cloneArgs, page uintptr, onStack links) (pid uintptr, mask uint6
 	// our next write to it. It needs only the executable, the arena and this
 	// stack. Advice that fails costs time, or kills the child before its first step.
 	var above uintptr
-	if sparingFork {
+	if l.sparing {
 		above = (uintptr(sys(unix.SYS_BRK, 0, 0, 0, 0)) + page - 1) &^ (page - 1)
 		stack := (uintptr(unsafe.Pointer(&all)) - stackReach) &^ (page - 1)
 		sys(unix.SYS_MADVISE, above, addressSpace, unix.MADV_DONTFORK, 0)
@@ -89,7 +92,7 @@ func fork(args *cloneArgs, page uintptr, onStack links) (pid uintptr, mask uint6
 		}
 		sys(unix.SYS_EXIT_GROUP, 125, 0, 0, 0)
 	}
-	if sparingFork {
+	if l.sparing {
 		sys(unix.SYS_MADVISE, above, addressSpace, unix.MADV_DOFORK, 0)
 	}
 	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&mask)), 0, 8)
@@ -170,59 +173,4 @@ func obey(l *links) uintptr {
 		}
 	}
 	return 0
-}
-
-// supervise is init. It says that it is ready, and then reaps, relays signals, and reports each stop and the
-// end of the command. It returns when the command ends or the parent goes;
-// the kernel then kills all that is left in the PID namespace.
-//
-//go:nosplit
-//go:norace
-func supervise(l *links, command uintptr) {
-	sys(unix.SYS_MUNMAP, uintptr(l.arena), arenaSize, 0, 0)
-	if sys(unix.SYS_CLOSE_RANGE, 0, l.control-1, 0, 0) < 0 || sys(unix.SYS_CLOSE_RANGE, l.control+1, 1<<31, 0, 0) < 0 {
-		return
-	}
-	sigchld := uint64(1) << (unix.SIGCHLD - 1)
-	deaths := sys(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&sigchld)), 8, 0)
-	fds := [2]unix.PollFd{{Fd: int32(l.control), Events: unix.POLLIN}, {Fd: int32(deaths), Events: unix.POLLIN}}
-	var info [128]byte
-	var word int32
-	if deaths < 0 || sys(unix.SYS_WRITE, l.control, uintptr(unsafe.Pointer(&word)), 4, 0) != 4 {
-		return
-	}
-	for sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), 2, 0, 0) > 0 {
-		if fds[0].Revents != 0 {
-			if !receive(l.control, uintptr(unsafe.Pointer(&word)), 4) {
-				return
-			}
-			// A negative signal is for the process group, unless the command has left it.
-			if word > 0 || sys(unix.SYS_KILL, -command, uintptr(-word), 0, 0) < 0 {
-				sys(unix.SYS_KILL, command, uintptr(max(word, -word)), 0, 0)
-			}
-		}
-		if fds[1].Revents == 0 {
-			continue
-		}
-		sys(unix.SYS_READ, uintptr(deaths), uintptr(unsafe.Pointer(&info)), unsafe.Sizeof(info), 0)
-		for {
-			pid := sys(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&word)), unix.WNOHANG|unix.WUNTRACED|unix.WALL, 0)
-			if pid <= 0 {
-				break
-			}
-			if uintptr(pid) != command {
-				continue
-			}
-			// The command can make init its tracer, and then stops at every signal.
-			stopped := word&0xff == 0x7f
-			if stopped && sys(unix.SYS_PTRACE, unix.PTRACE_DETACH, command, 0, uintptr(word>>8&0xff)) == 0 {
-				continue
-			}
-			// Init never blocks on its parent, so that it always sees it go.
-			syscall.RawSyscall6(unix.SYS_SENDTO, l.control, uintptr(unsafe.Pointer(&word)), 4, unix.MSG_DONTWAIT, 0, 0) //nolint:errcheck // a lost status fails the run
-			if !stopped {
-				return
-			}
-		}
-	}
 }

@@ -2,5 +2,4 @@
 
 package child
 
-// sparingFork leaves most of our memory out of the child.
-const sparingFork = true
+const linksC = false

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -45,9 +46,31 @@ type Answer struct {
 	Saved int
 }
 
+// Group is the command's place in its process group, which is always a new one.
+type Group uint8
+
+// The places in a group.
+const (
+	// Leader leads it, and so cannot call setsid.
+	Leader Group = iota
+	// Member is in the group of a process that has ended.
+	Member
+	// Watched is in the group of a process that does nothing but stop when any
+	// member wants the terminal. Status reports those stops as the command's.
+	Watched
+)
+
+// hasLibc reports whether a C library or its loader has run in this process.
+// The kernel keeps writing to their rseq area in a child.
+func hasLibc() bool {
+	const interpreterBase = 7 // AT_BASE
+	vector, err := unix.Auxv()
+	return linksC || err != nil || slices.ContainsFunc(vector, func(entry [2]uintptr) bool { return entry[0] == interpreterBase && entry[1] != 0 })
+}
+
 // Fork starts a child in new namespaces, and in a cgroup unless that is -1.
 // A failure of the fork itself is a bare syscall.Errno.
-func Fork(namespaces uint64, cgroup int) (*Process, error) {
+func Fork(namespaces uint64, cgroup int, group Group) (*Process, error) {
 	arena, err := unix.Mmap(-1, 0, arenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("map the launch steps: %w", err)
@@ -73,7 +96,7 @@ func Fork(namespaces uint64, cgroup int) (*Process, error) {
 	defer syscall.ForkLock.Unlock()
 	pid, mask, errno := fork(&args, uintptr(unix.Getpagesize()), links{
 		arena: unsafe.Pointer(&arena[0]), setup: uintptr(setup[1]), control: uintptr(control[1]),
-		parentEnds: [2]uintptr{uintptr(setup[0]), uintptr(control[0])},
+		parentEnds: [2]uintptr{uintptr(setup[0]), uintptr(control[0])}, sparing: !hasLibc(), group: group,
 	})
 	if errno != 0 {
 		return nil, errno
@@ -158,17 +181,23 @@ func (p *Process) Started() {
 	p.arena, p.labels = nil, nil
 }
 
-// Signal has init signal the command, or its process group. Only init knows
-// that the id is still the command's.
-func (p *Process) Signal(signal syscall.Signal, group bool) {
-	if group {
-		signal = -signal
-	}
+// Target is who gets a signal.
+type Target int32
+
+// The targets. Init reads them above the signal's number.
+const (
+	Command Target = iota << 8
+	CommandsGroup
+	Everyone
+)
+
+// Signal has init send a signal. Only init knows that an id is still the command's.
+func (p *Process) Signal(signal syscall.Signal, to Target) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.reaped {
 		// It fails only when init, and so the command, has gone.
-		_ = unix.Send(p.control, binary.NativeEndian.AppendUint32(nil, uint32(signal)), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+		_ = unix.Send(p.control, binary.NativeEndian.AppendUint32(nil, uint32(signal)|uint32(to)), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 	}
 }
 

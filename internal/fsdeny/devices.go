@@ -61,12 +61,16 @@ func (l *Layout) arrangeDevices() error {
 		return err
 	}
 	// An allow-list that is silent on /dev/shm would break semaphores.
-	switch l.judge.Access(shm) {
-	case plan.Deny:
-		l.privateShm = !l.restrictedAt(shm)
-	case plan.Read:
-		l.privateShm = !l.restrictedAt(shm) && !slices.ContainsFunc(l.changes, func(c change) bool { return plan.Within(c.path, shm) })
+	access := l.judge.Access(shm)
+	for _, c := range l.changes {
+		if plan.Within(c.path, shm) && c.access > c.around {
+			l.shmGrants = append(l.shmGrants, c.path)
+		}
 	}
+	l.privateShm = !l.restrictedAt(shm) && (access == plan.Deny || access == plan.Read && len(l.shmGrants) == 0)
+	// What the host has there is then out of sight, and needs no mount or watch.
+	l.changes = slices.DeleteFunc(l.changes, func(c change) bool { return l.inPrivateShm(c.path) })
+	l.guards = slices.DeleteFunc(l.guards, func(g guard) bool { return l.inPrivateShm(g.path) })
 	return nil
 }
 
@@ -84,7 +88,7 @@ func (l *Layout) systemAccess(name string) (plan.Access, bool) {
 	switch {
 	case plan.Within(name, "/proc/sys"):
 		return plan.Read, true
-	case plan.Within(name, "/proc"), l.privateShm && plan.Within(name, shm) && !l.grantedInShm(name):
+	case plan.Within(name, "/proc"), l.inPrivateShm(name):
 		return plan.Write, true
 	case !plan.Within(name, "/dev"), plan.Within(name, shm):
 		return 0, false
@@ -94,8 +98,17 @@ func (l *Layout) systemAccess(name string) (plan.Access, bool) {
 	return plan.Read, l.table.Of(name) == l.table.Of("/dev")
 }
 
-// grantedInShm reports whether name is in a part of the host's tree that is
-// mounted into the private /dev/shm.
-func (l *Layout) grantedInShm(name string) bool {
-	return slices.ContainsFunc(l.changes, func(c change) bool { return plan.Within(c.path, shm) && plan.Within(name, c.path) })
+func (l *Layout) inPrivateShm(name string) bool {
+	return l.privateShm && plan.Within(name, shm) && !slices.ContainsFunc(l.shmGrants, func(grant string) bool { return plan.Within(name, grant) })
+}
+
+// MessageQueues returns where the host's POSIX queues are mounted, if anywhere.
+// mq_open bypasses the tree, so Landlock needs a rule on their root.
+func (l *Layout) MessageQueues() string {
+	for _, m := range l.table.Visible() {
+		if m.FSType == "mqueue" && !l.restrictedAt(m.Mountpoint) {
+			return m.Mountpoint
+		}
+	}
+	return ""
 }

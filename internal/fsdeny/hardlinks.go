@@ -36,7 +36,8 @@ type linkSearch struct {
 // expose. It also notices FIFOs, which a read-only mount leaves writable.
 func (l *Layout) checkHardLinks() error {
 	search := linkSearch{Layout: l, files: map[ID]*linked{}}
-	var roots []string
+	// A root beneath another is left to its own turn, as is each mount.
+	turns := map[string]bool{}
 	exposed := map[*mounts.Mount]plan.Access{}
 	for _, r := range l.restrictions {
 		if r.duplicate || r.origin == boundary {
@@ -51,23 +52,23 @@ func (l *Layout) checkHardLinks() error {
 			switch {
 			case err != nil:
 				return err
-			case exposed[m] <= r.access:
+			case exposed[m] <= r.access && (r.access == plan.Deny || mounts.KindOf(m) == mounts.Settings):
 			case p.Is(unix.S_IFDIR):
-				roots = append(roots, part)
-			case p.Exists():
+				turns[part] = true
+			case p.Exists() && exposed[m] > r.access:
 				search.note(part, p.Inode)
 			}
 		}
 	}
-	// A root beneath another is left to its own turn, as is each mount.
-	turns := make(map[string]bool, len(roots))
-	for _, root := range roots {
-		turns[root] = true
-	}
+	someSealed := slices.ContainsFunc(slices.Collect(maps.Values(exposed)), func(a plan.Access) bool { return a < plan.Write })
 	err := walk.Walker{Forbidden: l.closed, Visit: func(e walk.Entry) (bool, error) {
 		if e.Type == unix.DT_DIR {
 			name := e.Path()
 			return !turns[name] && !l.table.IsMountPoint(name) && l.judge.Access(name) != plan.Write, nil
+		}
+		// With no writable part of the filesystem left, no link can matter.
+		if e.Type != unix.DT_FIFO && someSealed && exposed[l.table.Of(e.Dir)] < plan.Write && l.judge.Access(e.Dir) == plan.Read {
+			return false, nil
 		}
 		inode, err := statEntry(e)
 		if inode.Links > 1 || inode.Is(unix.S_IFIFO) {

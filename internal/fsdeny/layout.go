@@ -51,8 +51,9 @@ type Layout struct {
 	watchedDirs map[string]bool
 	immovable   map[ID]bool
 	devices     []string
-	// privateShm gives the command a /dev/shm of its own.
+	// privateShm gives the command a /dev/shm of its own, with shmGrants mounted in it.
 	privateShm bool
+	shmGrants  []string
 }
 
 // Protected is one restricted place, and how it is held.

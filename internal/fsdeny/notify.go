@@ -30,11 +30,11 @@ type notifier struct {
 	changed chan os.Signal
 	// inotify is -1 while dnotify serves; armed are its directories.
 	inotify int
-	armed   []int
+	armed   map[string]int
 }
 
 func newNotifier(dirs int, guards []guard) (*notifier, error) {
-	n := &notifier{changed: make(chan os.Signal, 1), inotify: -1}
+	n := &notifier{changed: make(chan os.Signal, 1), inotify: -1, armed: map[string]int{}}
 	if dirs == 0 {
 		return n, nil
 	}
@@ -55,9 +55,12 @@ func newNotifier(dirs int, guards []guard) (*notifier, error) {
 }
 
 // add watches a directory, and takes over its descriptor.
-func (n *notifier) add(dir int) error {
+func (n *notifier) add(name string, dir int) error {
 	if n.inotify < 0 {
-		n.armed = append(n.armed, dir)
+		if old, ok := n.armed[name]; ok {
+			_ = unix.Close(old)
+		}
+		n.armed[name] = dir
 		return arm(dir)
 	}
 	defer unix.Close(dir) //nolint:errcheck // only read

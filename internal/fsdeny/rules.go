@@ -71,7 +71,7 @@ func (s *survey) addLayer(layer plan.FileLayer) error {
 			continue
 		}
 		grants = grants || rule.Access == plan.Write
-		resolved.Rules = append(resolved.Rules, plan.FileRule{Path: way.path, Access: rule.Access})
+		resolved.Rules = append(resolved.Rules, plan.FileRule{Path: way.path, Access: rule.Access, Shared: rule.Shared})
 		routes = append(routes, way)
 	}
 	if !grants {

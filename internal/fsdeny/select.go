@@ -1,6 +1,7 @@
 package fsdeny
 
 import (
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -25,7 +26,7 @@ func (s *survey) addSelections(layer, resolved plan.FileLayer) error {
 	}
 	judge := plan.NewFileJudge([]plan.FileLayer{resolved})
 	lexical := plan.NewFileJudge([]plan.FileLayer{{Default: plan.Write, Protected: layer.Protected}})
-	var roots []string
+	roots := map[string]bool{}
 	for _, rule := range slices.Concat(resolved.Rules, []plan.FileRule{{Path: "/", Access: layer.Default}}) {
 		if rule.Access != plan.Write || judge.Access(rule.Path) != plan.Write {
 			continue
@@ -39,8 +40,8 @@ func (s *survey) addSelections(layer, resolved plan.FileLayer) error {
 			for _, name := range layer.Protected {
 				direct = append(direct, path.Join(rule.Path, name))
 			}
-			if rule.Path == "/" || judge.Access(plan.Parent(rule.Path)) != plan.Write {
-				roots = append(roots, rule.Path)
+			if !rule.Shared {
+				roots[rule.Path] = true
 			}
 		}
 		for _, name := range direct {
@@ -49,13 +50,13 @@ func (s *survey) addSelections(layer, resolved plan.FileLayer) error {
 			}
 		}
 	}
-	nested, err := s.search(roots, func(e walk.Entry) (match, enter bool) {
+	nested, err := s.search(slices.Collect(maps.Keys(roots)), func(e walk.Entry) (match, enter bool) {
 		for _, name := range layer.Protected {
 			if strings.HasSuffix(name, e.Name()) && strings.HasSuffix(e.Path(), "/"+name) {
 				return true, false
 			}
 		}
-		return false, e.Type == unix.DT_DIR && judge.Access(e.Path()) == plan.Write
+		return false, e.Type == unix.DT_DIR && !roots[e.Path()] && judge.Access(e.Path()) == plan.Write
 	})
 	for i := 0; err == nil && i < len(nested); i++ {
 		err = s.restrictPath(nested[i], restriction{access: plan.Read, source: layer.Source, origin: found})

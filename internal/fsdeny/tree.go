@@ -91,6 +91,8 @@ type Inherited struct {
 	Path   string
 	Flags  int
 	Offset int64
+	// Device means that the live tree has it on a read-only mount already.
+	Device bool
 }
 
 // Build queues the steps that make the sandbox's tree, and sends them in parts,
@@ -190,9 +192,12 @@ func (l *Layout) mountChange(t tree, c change) {
 // reopen replaces a descriptor with one for the same file on a read-only mount.
 func (t tree) reopen(file Inherited) {
 	const action = "reopen the inherited file"
-	name := hidden(file.Path)
-	t.bind(action, name, name, 0)
-	t.set(name, unix.MOUNT_ATTR_RDONLY, 0)
+	name := file.Path
+	if !file.Device {
+		name = hidden(name)
+		t.bind(action, name, name, 0)
+		t.set(name, unix.MOUNT_ATTR_RDONLY, 0)
+	}
 	t.Call(action, file.Path, unix.SYS_OPENAT, child.FDCWD, t.String(name), uintptr(file.Flags|unix.O_NOFOLLOW|unix.O_CLOEXEC)).Save()
 	t.Call(action, file.Path, unix.SYS_LSEEK, child.Saved, uintptr(file.Offset), unix.SEEK_SET).Tolerate(unix.ESPIPE)
 	t.Call(action, file.Path, unix.SYS_DUP3, child.Saved, uintptr(file.FD), 0)

@@ -3,6 +3,7 @@ package fsdeny
 import (
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"agentsuite-provider/internal/plan"
@@ -21,11 +22,14 @@ type Watcher struct {
 	// Held reports whether the command may have opened a file for writing.
 	Held func(ID) bool
 
+	mu     sync.Mutex
 	root   int
 	guards []guard
 	// dirs are the guards' directories; true once one is watched.
-	dirs     map[string]bool
-	future   map[string]*guard
+	dirs map[string]bool
+	// future are those that were absent at launch, and may come and go; each
+	// has the directory that is watched in its place.
+	future   map[string]ID
 	notify   *notifier
 	blind    bool
 	launched bool
@@ -37,20 +41,20 @@ func (l *Layout) Watch(root int, held func(ID) bool) (*Watcher, error) {
 	if inode, err := Stat(root, ""); err != nil || (inode.ID == l.places["/"].ID) != (l.judge.Access("/") != plan.Deny) {
 		return nil, errors.New("the sandbox's root is not the one that was built")
 	}
-	w := &Watcher{Held: held, root: root, guards: slices.Clone(l.guards), dirs: map[string]bool{}, future: map[string]*guard{}}
-	for i, g := range w.guards {
+	w := &Watcher{Held: held, root: root, guards: slices.Clone(l.guards), dirs: map[string]bool{}, future: map[string]ID{}}
+	for _, g := range w.guards {
 		if g.rule != granted {
 			w.dirs[plan.Parent(g.path)] = false
 		}
 		if g.rule == futureAncestor {
-			w.future[g.path] = &w.guards[i]
+			w.future[g.path] = ID{}
 		}
 	}
 	var err error
 	if w.notify, err = newNotifier(len(w.dirs), w.guards); err != nil {
 		return nil, err
 	}
-	if err := w.check(); err != nil {
+	if err := w.Check(); err != nil {
 		if change, ok := errors.AsType[*Change](err); ok {
 			return nil, changedInLaunch(change.Error())
 		}
@@ -64,15 +68,17 @@ func (l *Layout) Watch(root int, held func(ID) bool) (*Watcher, error) {
 func (w *Watcher) Wait() error {
 	for {
 		var recheck <-chan time.Time
+		w.mu.Lock()
 		if w.blind {
 			recheck = time.After(blindInterval)
 		}
+		w.mu.Unlock()
 		select {
 		case <-w.notify.changed:
 		case <-recheck:
 		}
 		began := time.Now()
-		if err := w.check(); err != nil {
+		if err := w.Check(); err != nil {
 			return err
 		}
 		// A command that is busy beside its denied paths keeps most of a core.
@@ -80,7 +86,10 @@ func (w *Watcher) Wait() error {
 	}
 }
 
-func (w *Watcher) check() error {
+// Check looks now, and returns what Wait would.
+func (w *Watcher) Check() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.blind = false
 	if err := w.notify.rearm(); err != nil {
 		return err
@@ -89,6 +98,10 @@ func (w *Watcher) check() error {
 	// is watched first.
 	var fresh []string
 	for dir, watched := range w.dirs {
+		if id, comesAndGoes := w.future[dir]; comesAndGoes {
+			now, _ := Stat(w.root, hidden(dir))
+			watched = watched && now.ID == id
+		}
 		if !watched {
 			fresh = append(fresh, dir)
 		}
@@ -130,12 +143,11 @@ func (w *Watcher) watch(dir string) error {
 		return unsupported(dir, "case-folding")
 	}
 	w.dirs[dir] = true
-	// The watch follows this directory, so from now on the name must too.
-	if g := w.future[dir]; g != nil {
-		g.rule = ancestor
-		g.was.Inode, _ = Stat(fd, "")
+	if _, ok := w.future[dir]; ok {
+		inode, _ := Stat(fd, "")
+		w.future[dir] = inode.ID
 	}
-	return w.notify.add(fd)
+	return w.notify.add(dir, fd)
 }
 
 // CasefoldFlag is FS_CASEFOLD_FL: in such a directory a name has other spellings.

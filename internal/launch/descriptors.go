@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"agentsuite-provider/internal/capcheck"
 	"agentsuite-provider/internal/fsdeny"
 	"agentsuite-provider/internal/plan"
 	"agentsuite-provider/internal/refusal"
@@ -23,7 +24,13 @@ type Descriptors struct {
 	Written []int
 	// Files are the regular files among those.
 	Files []fsdeny.ID
+
+	uid        int
+	anyNetwork bool
 }
+
+// memoryDevices is the major number of /dev/null and its kin.
+const memoryDevices = 1
 
 // CheckKept makes sure that descriptors came from the caller. It must run
 // before we open any of our own without O_CLOEXEC.
@@ -38,8 +45,8 @@ func CheckKept(keep []int) error {
 
 // Inherit checks the standard streams and the descriptors in keep. Any of them
 // was opened on the host's mounts, and no rule of ours applies to it.
-func Inherit(keep []int, layout *fsdeny.Layout) (Descriptors, error) {
-	var d Descriptors
+func (l *Launch) Inherit(keep []int, layout *fsdeny.Layout) (Descriptors, error) {
+	d := Descriptors{uid: l.user.UID, anyNetwork: l.how.Egress == capcheck.Unrestricted}
 	for _, fd := range slices.Compact(slices.Sorted(slices.Values(append([]int{0, 1, 2}, keep...)))) {
 		if fd > 2 {
 			d.Kept = append(d.Kept, fd)
@@ -70,7 +77,7 @@ func (d *Descriptors) inherit(fd int, layout *fsdeny.Layout) (harm string, err e
 	case flags&unix.O_PATH != 0:
 		return "a handle (O_PATH) on the host's mounts", nil
 	case kind == unix.S_IFSOCK:
-		return socketHarm(fd)
+		return d.socketHarm(fd)
 	}
 	name, err := fsdeny.Readlink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
 	if err != nil {
@@ -88,6 +95,10 @@ func (d *Descriptors) inherit(fd int, layout *fsdeny.Layout) (harm string, err e
 		}
 		if notTerminal == nil && d.Terminal == "" && !slices.Contains([]string{"/dev/tty", "/dev/ptmx", "/dev/pts/ptmx"}, name) {
 			d.Terminal = name
+		}
+		if notTerminal != nil && unix.Major(st.Rdev) == memoryDevices && int(st.Uid) == d.uid {
+			// Its owner could take /dev/null from everyone else by a chmod.
+			d.Reopen = append(d.Reopen, fsdeny.Inherited{FD: fd, Path: name, Flags: flags, Device: true})
 		}
 		d.Written = append(d.Written, fd)
 		return "", nil
@@ -134,8 +145,9 @@ func (d *Descriptors) inheritFile(fd int, name string, flags int, layout *fsdeny
 	return "", err
 }
 
-// socketHarm accepts only Unix sockets that can reach no new peer.
-func socketHarm(fd int) (string, error) {
+// socketHarm accepts Unix sockets that can reach no new peer, and IP sockets
+// where the command could make its own.
+func (d *Descriptors) socketHarm(fd int) (string, error) {
 	var facts [3]int
 	for i, option := range [...]int{unix.SO_DOMAIN, unix.SO_TYPE, unix.SO_ACCEPTCONN} {
 		var err error
@@ -145,6 +157,7 @@ func socketHarm(fd int) (string, error) {
 	}
 	_, unconnected := unix.Getpeername(fd)
 	switch {
+	case d.anyNetwork && (facts[0] == unix.AF_INET || facts[0] == unix.AF_INET6) && facts[1] != unix.SOCK_RAW:
 	case facts[0] != unix.AF_UNIX:
 		return "a network socket, which would keep the host's rules and not the command's", nil
 	case facts[1] == unix.SOCK_DGRAM, unconnected != nil && facts[2] == 0:

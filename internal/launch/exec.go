@@ -33,6 +33,7 @@ const execute = "execute"
 // and as its user.
 func (l *Launch) Exec(argv, env []string) error {
 	defer l.Started()
+	l.terminal.share(l.command)
 	l.Call("restore the signal mask", "", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, child.Value(l.Process, l.SignalMask), 0, 8)
 	args, environ := l.Strings(argv), l.Strings(env)
 	failure := &NotStarted{argv[0], unix.ENOENT}

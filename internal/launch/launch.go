@@ -26,9 +26,12 @@ import (
 // Launch is a sandbox that is being built, and then one that runs.
 type Launch struct {
 	*child.Process
-	how     capcheck.Mechanisms
-	user    User
-	ruleset ruleset
+	how      capcheck.Mechanisms
+	user     User
+	ruleset  ruleset
+	terminal *terminal
+	// command is its process id, as we number it.
+	command int
 	// trapping means that the filter has a listener.
 	trapping bool
 }
@@ -41,7 +44,7 @@ const (
 
 // Fork makes the namespaces and their first process, in cgroup unless that is -1.
 func Fork(how capcheck.Mechanisms, user User, cgroup int) (*Launch, error) {
-	l := &Launch{how: how, user: user}
+	l := &Launch{how: how, user: user, terminal: openTerminal()}
 	var err error
 	if l.ruleset, err = newRuleset(how); err != nil {
 		return nil, err
@@ -57,7 +60,7 @@ func Fork(how capcheck.Mechanisms, user User, cgroup int) (*Launch, error) {
 	// Go raised that limit at start-up, and puts it back only on its way to an
 	// exec. This one cannot succeed.
 	_ = syscall.Exec("", nil, nil)
-	l.Process, err = child.Fork(namespaces, cgroup)
+	l.Process, err = child.Fork(namespaces, cgroup, l.terminal.group())
 	if _, refused := err.(syscall.Errno); refused {
 		return nil, l.diagnose(capcheck.Namespaces, fmt.Errorf("cannot make the namespaces: %w", err))
 	} else if err != nil {
@@ -85,6 +88,9 @@ func (l *Launch) write(name, text string) {
 // Mounts returns the child's mount table, once no mount can enter it.
 func (l *Launch) Mounts() (*mounts.Table, error) {
 	if _, err := l.Await(); err != nil {
+		if err == io.EOF {
+			return nil, l.explain(err)
+		}
 		return nil, l.diagnose(capcheck.Namespaces, err)
 	}
 	return mounts.Of(strconv.Itoa(l.PID))
@@ -112,8 +118,6 @@ func (l *Launch) DropPrivilege(dir string) error {
 	if !l.user.Changed {
 		l.Call("show the command", "", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 	}
-	// In our process group it could signal us, and would see its group as 0.
-	l.Call("make a process group", "", unix.SYS_SETPGID, 0, 0)
 	return l.Send()
 }
 
@@ -161,6 +165,7 @@ func (l *Launch) Confine(c Confinement) (Confined, error) {
 	if err != nil {
 		return Confined{}, l.explain(err)
 	}
+	l.command = answer.PID
 	confined := Confined{PID: answer.PID, Listener: -1}
 	if l.trapping {
 		if confined.Listener, err = takeDescriptor(answer.PID, answer.Saved); err != nil {
@@ -181,6 +186,11 @@ func (l *Launch) grant(c Confinement) error {
 	for _, fd := range c.Descriptors.Written {
 		errs = append(errs, l.ruleset.grantOpen(fd, l.ruleset.fileWrites))
 	}
+	if queues := c.Layout.MessageQueues(); queues != "" {
+		if fd, err := unix.Open(queues, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+			errs = append(errs, l.ruleset.grantOpen(fd, l.ruleset.fileWrites), unix.Close(fd))
+		}
+	}
 	if l.how.LandlockJudgesUnix() {
 		for _, fd := range c.Sockets {
 			errs = append(errs, l.ruleset.grantOpen(fd, ll.AccessFSResolveUnix))
@@ -199,6 +209,12 @@ func takeDescriptor(pid, fd int) (int, error) {
 		return -1, fmt.Errorf("pidfd_getfd: %w", err)
 	}
 	return fd, nil
+}
+
+// Close kills the sandbox, waits for it, and takes the terminal back.
+func (l *Launch) Close() error {
+	defer l.terminal.reclaim()
+	return l.Process.Close()
 }
 
 // explain gives a failed step its cause and remedy, where it has one.

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/user"
@@ -45,6 +46,9 @@ func ChooseUser(spec string, privileged bool) (User, error) {
 		return self, nil
 	case !privileged:
 		return u, refusal.New(refusal.User, "--user "+spec+" needs privilege", "run with sudo, or leave --user out")
+	case u.Name == "" && strconv.Itoa(u.UID) == os.Getenv("SUDO_UID"):
+		// A static program reads only /etc/passwd, but sudo has asked LDAP too.
+		u.Name, u.Home = os.Getenv("SUDO_USER"), cmp.Or(os.Getenv("SUDO_HOME"), "/")
 	}
 	return u, nil
 }

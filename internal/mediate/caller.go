@@ -242,3 +242,23 @@ func (c *call) takeUmask() error {
 	}
 	return err
 }
+
+// limit returns one of the caller's soft limits.
+func (c *call) limit(resource int) uint64 {
+	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
+	_ = unix.Prlimit(int(c.tid), resource, nil, &limit)
+	return limit.Cur
+}
+
+// hasRoom reports whether the caller can take another descriptor. The highest
+// one is nearly always free.
+func (c *call) hasRoom() bool {
+	for number := min(c.limit(unix.RLIMIT_NOFILE), 1<<30); number > 0; number-- {
+		fd, err := c.descriptor(number - 1)
+		if err != nil {
+			return true
+		}
+		c.drop(fd)
+	}
+	return false
+}

@@ -127,7 +127,11 @@ func (c *call) connectIP(socket int, to address) error {
 	c.mu.Lock()
 	c.dialled[cookie] = struct{}{}
 	c.mu.Unlock()
-	return c.dial(socket, to)
+	err = c.dial(socket, to)
+	if !slices.Contains([]error{nil, unix.EINPROGRESS, unix.EALREADY, unix.EISCONN, errRestart}, err) {
+		c.Dialled(cookie)
+	}
+	return err
 }
 
 // ownListener passes a loopback endpoint behind which only the command listens.

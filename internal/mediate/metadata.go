@@ -92,6 +92,11 @@ func truncate(c *call, a args) error {
 	if err != nil {
 		return err
 	}
+	var st unix.Stat_t
+	if a[1] > c.limit(unix.RLIMIT_FSIZE) && unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && int64(a[1]) > st.Size {
+		_ = c.withThread(func(t *thread) error { return unix.PidfdSendSignal(t.pid, unix.SIGXFSZ, nil, 0) })
+		return unix.EFBIG
+	}
 	return c.blocking(func() error { return unix.Truncate(procPath(fd), int64(a[1])) })
 }
 

@@ -25,10 +25,10 @@ func openat(c *call, a args) error {
 	if a[2]&unix.O_PATH != 0 {
 		return errContinue
 	}
-	err := errContinue
-	if flags&(unix.O_DIRECTORY|temporary) == 0 || valid(unix.OpenHow{Flags: flags}) {
-		err = c.openFor(a[0], a[1], flags, a[3]&0o7777)
+	if flags&(unix.O_DIRECTORY|temporary) != 0 && !valid(unix.OpenHow{Flags: flags}) {
+		return unix.EINVAL
 	}
+	err := c.openFor(a[0], a[1], flags, a[3]&0o7777)
 	// Before ABI 3, Landlock sees a truncation only if the open is for writing.
 	mode := flags & unix.O_ACCMODE
 	if err == errContinue && c.Layout.Mediated && c.How.LandlockABI < capcheck.ABITruncate &&
@@ -64,11 +64,10 @@ func (c *call) openFor(dirfd, address, flags, mode uint64) error {
 	follows := flags&unix.O_NOFOLLOW == 0
 	for err == nil {
 		switch {
-		case p.leaf == "" || flags&temporary != 0:
+		case p.slash && p.leaf != "" && !p.dots() && flags&unix.O_CREAT != 0:
+			return unix.EISDIR
+		case p.leaf == "" || p.dots() || p.slash || flags&temporary != 0:
 			return c.openHeld(p, flags, mode)
-		case p.dots() || p.slash:
-			// No directory opens for writing, so the kernel has only an errno to pick.
-			return errContinue
 		}
 		if err = c.checkOpen(p, flags); err == nil {
 			err = c.openAndGive(p.fd, p.leaf, flags, mode, c.resolveFlags())
@@ -82,6 +81,10 @@ func (c *call) openFor(dirfd, address, flags, mode uint64) error {
 			return err
 		}
 		p, err = c.follow(p)
+	}
+	if err == unix.EACCES {
+		// A process that is not dumpable can still reach its own /proc/self/fd.
+		return errContinue
 	}
 	return err
 }
@@ -116,7 +119,7 @@ func (c *call) checkOpen(p place, flags uint64) error {
 	return err
 }
 
-// openHeld opens what a magic link led to, or a directory for O_TMPFILE.
+// openHeld opens what a magic link led to, or what must be a directory.
 func (c *call) openHeld(p place, flags, mode uint64) error {
 	fd, p, err := c.object(p, flags&unix.O_NOFOLLOW == 0)
 	if err != nil {
@@ -136,6 +139,9 @@ func (c *call) openHeld(p place, flags, mode uint64) error {
 }
 
 func (c *call) openAndGive(dir int, name string, flags, mode, resolve uint64) error {
+	if flags&(unix.O_CREAT|unix.O_TRUNC) != 0 && !c.hasRoom() {
+		return unix.EMFILE
+	}
 	if flags&(unix.O_CREAT|temporary) != 0 {
 		if err := c.takeUmask(); err != nil {
 			return err

@@ -21,6 +21,9 @@ type place struct {
 	leaf string
 	// slash means that the path ended in one.
 	slash bool
+	// middle means that more of the path follows. The kernel applies
+	// fs.protected_symlinks only to a link at the end.
+	middle bool
 	// dir is fd's path, if the look-up has shown it.
 	dir string
 }
@@ -122,7 +125,7 @@ func (c *call) resolveFlags() uint64 {
 
 // enter opens a place as a directory.
 func (c *call) enter(p place) (int, error) {
-	p.slash = true
+	p.slash, p.middle = true, true
 	found, _, err := c.object(p, true)
 	return found, err
 }
@@ -146,7 +149,11 @@ func (c *call) object(p place, follow bool) (int, place, error) {
 				p.leaf = "."
 			}
 		}
-		fd, err := c.openPath(p.fd, p.leaf, flags)
+		name := p.leaf
+		if p.middle {
+			name += "/."
+		}
+		fd, err := c.openPath(p.fd, name, flags)
 		if err != unix.ELOOP {
 			if p.dots() {
 				p = place{fd: fd}
@@ -208,7 +215,7 @@ func (c *call) followTo(link place, target string) (place, error) {
 		return link, unix.ENOENT
 	}
 	next, err := c.split(link.fd, target)
-	next.slash = next.slash || link.slash
+	next.slash, next.middle = next.slash || link.slash, link.middle
 	return next, err
 }
 

@@ -1,6 +1,7 @@
 package mediate
 
 import (
+	"bytes"
 	"os"
 	"strconv"
 	"sync"
@@ -71,30 +72,21 @@ func (w *worker) relieve(state uint64) {
 	go w.abortOnSignal()
 }
 
-// abortOnSignal ends w's blocked call when its caller dies or has a signal to
-// take. The kernel lets the caller wait for us through all but fatal signals.
+// abortOnSignal ends w's blocked call when its caller dies or has a signal or a
+// stop to take. The caller sleeps interruptibly until one comes, and then goes
+// on waiting for us in state D. Only then is errRestart safe to return.
 func (w *worker) abortOnSignal() {
 	defer w.dog.blocked.Add(-1)
-	tid := int(w.caller.Load())
-	seen := false
+	name := "/proc/" + strconv.Itoa(int(w.caller.Load())) + "/status"
 	for pause := tick; ; pause = min(2*pause, 10*tick) {
 		select {
 		case <-w.done:
 			return
 		case <-time.After(pause):
 		}
-		text, _ := os.ReadFile("/proc/" + strconv.Itoa(tid) + "/status")
-		s := status(text)
-		own, shared := s.number("SigPnd", 16)&^s.number("SigBlk", 16), s.number("ShdPnd", 16)&^s.number("SigBlk", 16)
-		switch {
-		case own != 0, shared != 0 && seen && s.number("Tgid", 10) == uint64(tid):
-			w.abort.Store(uint32(errRestart))
-		case shared != 0 && seen, !w.waiting(w.callID.Load()):
-			// The signal may be another thread's, and then nothing would restart this one.
-			w.abort.Store(uint32(unix.EINTR))
-		}
-		// A shared signal that lasts is one that no running thread will take.
-		if seen = shared != 0; w.abort.Load() != 0 {
+		text, _ := os.ReadFile(name)
+		if bytes.HasPrefix(status(text).field("State"), []byte("D")) || !w.waiting(w.callID.Load()) {
+			w.abort.Store(true)
 			_ = unix.Tgkill(os.Getpid(), w.threadID, interrupt)
 		}
 	}
@@ -106,8 +98,8 @@ func (c *call) blocking(perform func() error) error {
 		if err := perform(); err != unix.EINTR {
 			return err
 		}
-		if errno := c.abort.Load(); errno != 0 {
-			return unix.Errno(errno)
+		if c.abort.Load() {
+			return errRestart
 		}
 	}
 }

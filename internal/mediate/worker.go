@@ -47,8 +47,8 @@ type worker struct {
 	// callID and caller name the call in hand.
 	callID atomic.Uint64
 	caller atomic.Uint32
-	// abort is the errno for that call, once a signal should end it.
-	abort   atomic.Uint32
+	// abort is set once a signal should end that call.
+	abort   atomic.Bool
 	done    chan struct{}
 	threads threadCache
 	umask   int
@@ -209,9 +209,11 @@ func (c *call) give(fd int, closeOnExec bool) error {
 	if closeOnExec {
 		add.fdFlags = unix.O_CLOEXEC
 	}
-	return c.blocking(func() error {
-		number, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
-		c.value = int64(number)
-		return err
-	})
+	for {
+		// The call has taken effect, so it is past aborting.
+		if number, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add)); err != unix.EINTR {
+			c.value = int64(number)
+			return err
+		}
+	}
 }

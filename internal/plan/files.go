@@ -46,6 +46,9 @@ type FileRule struct {
 	MustExist bool
 	// NoSymlinks refuses the launch if any part of Path is a symlink.
 	NoSymlinks bool
+	// Shared marks a folder that other programs fill too, such as /tmp. The
+	// layer's Protected names are not sought in its subfolders.
+	Shared bool
 }
 
 // DenyWrite returns the layer that forbids writing at and beneath paths.

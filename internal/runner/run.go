@@ -1,6 +1,8 @@
 package runner
 
 import (
+	"os"
+
 	"cmp"
 	"fmt"
 
@@ -70,14 +72,17 @@ func (l *launch) run(evidence *reportFile, log *eventlog.Log) (Result, error) {
 			}
 		}
 	}
-	l.request.Ready = func(coverage sandbox.Coverage) error {
-		if evidence != nil {
-			if err := evidence.write(l.covered(report.Enforced, coverage)); err != nil {
-				return err
+	// Describing the coverage takes time that a plain launch need not spend.
+	if evidence != nil || os.Getenv("NOTIFY_SOCKET") != "" {
+		l.request.Ready = func(coverage sandbox.Coverage) error {
+			if evidence != nil {
+				if err := evidence.write(l.covered(report.Enforced, coverage)); err != nil {
+					return err
+				}
 			}
+			notifyReady()
+			return nil
 		}
-		notifyReady()
-		return nil
 	}
 	var outcome sandbox.Outcome
 	err := l.enter(func(request sandbox.Request) (err error) {

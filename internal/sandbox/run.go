@@ -31,11 +31,7 @@ func Run(request Request) (outcome Outcome, err error) {
 		return outcome, refusal.New(refusal.Usage, "there is no command to run", "give one after --")
 	}
 	s := &sandbox{Request: request, signals: make(chan (<-chan os.Signal), 1)}
-	var terminal *launch.Terminal
-	defer func() {
-		err = errors.Join(err, s.close())
-		terminal.Reclaim()
-	}()
+	defer func() { err = errors.Join(err, s.close()) }()
 	if err := s.setUp(); err != nil {
 		return outcome, err
 	}
@@ -45,7 +41,6 @@ func Run(request Request) (outcome Outcome, err error) {
 			return outcome, err
 		}
 	}
-	terminal = launch.ShareTerminal(s.confined.PID)
 	if err := s.descriptors.Release(); err != nil {
 		return outcome, err
 	}
@@ -59,7 +54,11 @@ func Run(request Request) (outcome Outcome, err error) {
 	} else if err != nil {
 		return outcome, err
 	}
-	status, err := s.launch.Wait(signals, terminal)
+	status, err := s.launch.Wait(signals, func() {
+		if err := s.watcher.Check(); err != nil {
+			s.stop(err)
+		}
+	})
 	if err == io.EOF {
 		return s.cutShort()
 	}

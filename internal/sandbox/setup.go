@@ -69,7 +69,7 @@ func (s *sandbox) setUp() (err error) {
 	if err != nil {
 		return s.uncovered(err, capcheck.DenyWrite)
 	}
-	if s.descriptors, err = launch.Inherit(s.KeepFDs, s.layout); err != nil {
+	if s.descriptors, err = s.launch.Inherit(s.KeepFDs, s.layout); err != nil {
 		return err
 	}
 	if err := errors.Join(s.layout.Build(s.launch.Process, s.descriptors.Setting), s.launch.DropPrivilege(s.Dir)); err != nil {

@@ -30,11 +30,8 @@ func Default(s syscall.Signal) (restore func()) {
 	return func() { swap(s, &old) }
 }
 
-// Ignore discards a signal until restore is called.
-func Ignore(s syscall.Signal) (restore func()) {
-	old := swap(s, &action{handler: ignore})
-	return func() { swap(s, &old) }
-}
+// Ignore discards a signal from now on.
+func Ignore(s syscall.Signal) { swap(s, &action{handler: ignore}) }
 
 // Interrupting makes Go's handler for a signal end a blocked call with EINTR.
 func Interrupting(s syscall.Signal) {
