@@ -86,7 +86,7 @@ var jobs = []job{
 		python3 -m venv --without-pip .venv; .venv/bin/python -c 'import sys; assert sys.prefix != sys.base_prefix'`},
 	{name: "go build", tool: "go", slow: true, script: `
 		printf 'module example\n' > go.mod; printf 'package main\nfunc main() { println() }\n' > main.go
-		go build -buildvcs=false; ./example; test -n "$(ls "$HOME/.cache/go-build")"`},
+		go build -buildvcs=false -gcflags='all=-N -l -dwarf=false'; ./example; test -n "$(ls "$HOME/.cache/go-build")"`},
 	{name: "npm install", tool: "npm", slow: true, prepare: `
 		mkdir package; echo '{"name":"dep","version":"1.0.0","bin":"index.js"}' > package/package.json
 		echo 'module.exports = 42' > package/index.js; tar czf dep.tgz package; echo '{}' > package.json`, script: `
