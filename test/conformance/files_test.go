@@ -129,6 +129,7 @@ func (s stage) wantAsControl(t *testing.T, options []string, control stage, verd
 		got := s.try(probe, i)
 		switch {
 		case fc.traits&privileged != 0:
+		case verdicts[i] == unix.ENOSYS: // This kernel has no such call to compare with.
 		case got == unix.ENOSYS && strings.HasPrefix(fc.name, "openat2") && landlockABI() < 3:
 			// Declared: without a truncate right, flags held in memory cannot be judged.
 		case got != 0 && beyondThePolicy[fc.name] != "" && strings.Contains(declared, beyondThePolicy[fc.name]):

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -23,9 +24,14 @@ func init() {
 	)
 	// spin OP ARG… repeats an operation on another thread, until halt.
 	operations["spin"] = func(a []string) (string, error) {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1) // Only the kernel decides who runs.
 		spinners.Go(func() {
 			for !halting.Load() {
 				attempt(a)
+				// On one processor, a whole time slice would hold a single swap.
+				if runtime.NumCPU() == 1 {
+					_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // It cannot fail.
+				}
 			}
 		})
 		return "", nil
@@ -48,7 +54,7 @@ func init() {
 	// flip BYTES BYTES alternates the buffer "b:" between two values for a while.
 	operations["flip"] = func(a []string) (string, error) {
 		values := [2]string{a[0] + "\x00", a[1] + "\x00"}
-		for i := range 1000 + flips.Add(1)%2 {
+		for i := range 100 + flips.Add(1)%2 {
 			copy(flipped[:], values[i%2])
 			for range 20 {
 				halting.Load() // Holds the value for a moment.
