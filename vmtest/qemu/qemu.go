@@ -41,7 +41,7 @@ type Guest struct {
 // exit status. A guest that panics, or outlasts ctx, is an error.
 func (g Guest) Run(ctx context.Context, out io.Writer) (int, error) {
 	args := append(accelerator(g.Kernel),
-		"-smp", "2", "-m", "3G",
+		"-m", "3G",
 		"-kernel", g.Kernel, "-initrd", g.Initramfs, "-append", baseCmdline+" "+g.Cmdline,
 		"-serial", "file:/dev/stderr",
 		"-device", "virtio-serial-pci", "-chardev", "file,id=job,path=/dev/stdout",
@@ -99,7 +99,7 @@ var (
 // accelerator chooses KVM only if a kernel runs under it: on some nested hosts
 // /dev/kvm opens and the guest then spins for ever.
 func accelerator(kernel string) []string {
-	kvm := []string{"-accel", "kvm", "-cpu", "host"}
+	kvm := []string{"-accel", "kvm", "-cpu", "host", "-smp", "2"}
 	kvmTrial.Do(func() {
 		cpu, _ := os.ReadFile("/proc/cpuinfo")
 		if !bytes.Contains(cpu, []byte(" vmx")) && !bytes.Contains(cpu, []byte(" svm")) {
@@ -113,6 +113,7 @@ func accelerator(kernel string) []string {
 	if kvmWorks {
 		return kvm
 	}
-	// A small CPU model: emulated vector and string extensions are slower than plain loops.
-	return []string{"-accel", "tcg", "-cpu", "qemu64,+rdrand"}
+	// One processor, since a wake-up between emulated ones waits on the host's
+	// scheduler; and a small model, since emulated vector code is slow.
+	return []string{"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-smp", "1"}
 }
