@@ -101,12 +101,12 @@ func TestBadRequestsFromAHundredClients(t *testing.T) {
 func TestConnectionsAreBoundedPerUser(t *testing.T) {
 	b := startBroker(t)
 	for range 128 {
-		b.dial(alice)
+		b.dial(bob)
 	}
-	if got := exchange(b.dial(alice), ""); !strings.HasPrefix(got, `503 {"code":"busy"`) {
+	if got := exchange(b.dial(bob), ""); !strings.HasPrefix(got, `503 {"code":"busy"`) {
 		t.Errorf("got %s", got)
 	}
-	succeed(b, bob, api.GrantList, api.None{})
+	succeed(b, alice, api.GrantList, api.None{})
 }
 
 func TestAHundredRepeatsActOnce(t *testing.T) {
