@@ -162,6 +162,10 @@ func (s *linkSearch) conclude() error {
 		}
 		tops = append(tops, s.regions(s.table.Of(file.path), file.least)...)
 	}
+	numbers := map[uint64]bool{}
+	for id := range s.files {
+		numbers[id.Inode] = true
+	}
 	slices.Sort(tops)
 	check := func(name string, inode Inode) error {
 		inode.Born = unix.StatxTimestamp{}
@@ -183,6 +187,10 @@ func (s *linkSearch) conclude() error {
 	return walk.Walker{Forbidden: s.closed, Visit: func(e walk.Entry) (bool, error) {
 		if e.Type == unix.DT_DIR {
 			return !s.table.IsMountPoint(e.Path()), nil
+		}
+		// Only overlayfs may list a file under another number than its own.
+		if !numbers[e.Ino] && s.table.Of(e.Dir).FSType != "overlay" {
+			return false, nil
 		}
 		inode, err := statEntry(e)
 		if err != nil || inode.Links < 2 {
