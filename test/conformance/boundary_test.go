@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
 	"agentsuite-provider/test/harness"
@@ -133,7 +134,7 @@ func TestOtherProcessesAreOutOfReach(t *testing.T) {
 func TestKernelSettingsAreReadOnly(t *testing.T) {
 	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		probe, control := mode.Confined(t, options...), rootProbe(t)
-		for _, path := range []string{"/proc/sys/net/ipv4/ip_forward", "/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger", "/sys/class/net/lo/mtu"} {
+		for _, path := range []string{"/proc/sys/net/ipv4/ip_forward", "/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger", "/proc/irq/default_smp_affinity", "/dev", "/sys/class/net/lo/mtu"} {
 			script := func(c *calls) { c.sys(unix.SYS_FACCESSAT, cwd, str(path), num(unix.W_OK)) }
 			if try(probe, script) == 0 {
 				t.Errorf("%s can be written", path)
@@ -210,5 +211,58 @@ func TestRenameAndLinkAcrossDirectories(t *testing.T) {
 		}
 		probe.Must("rename", cache+"/tree", p.dir+"/tree")
 		probe.Must("rename", p.dir+"/free", cache+"/free")
+	})
+}
+
+func TestMessageQueues(t *testing.T) {
+	needRoot(t, "mounting mqueue")
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+		queues := mode.TempDir(t)
+		// In an IPC namespace of the test's own.
+		argv := []string{"sh", "-ec", `mount -t mqueue none "$0"; exec "$@"`, queues}
+		if !mode.Privileged {
+			argv = append(argv, "setpriv", "--reuid", num(mode.UID), "--regid", num(mode.GID), "--clear-groups")
+		}
+		cmd := harness.Mode{Privileged: true}.Caller(append(argv, mode.Argv("run", append(options, "--", probePath(), "-")...)...)...)
+		cmd.SysProcAttr.Unshareflags = unix.CLONE_NEWIPC | unix.CLONE_NEWNS
+		probe := harness.Attach(t, cmd)
+		queue := probe.Must(sys(unix.SYS_MQ_OPEN, str("queue"), num(unix.O_RDWR|unix.O_CREAT), "0600", null)...)
+		probe.Must(sys(unix.SYS_MQ_TIMEDSEND, queue, str("x"), "1", "0", null)...)
+		probe.Must(sys(unix.SYS_MQ_UNLINK, str("queue"))...)
+	})
+}
+
+// The arguments are bad on purpose. Unconfined the kernel says so; confined, it never sees them.
+func TestCallsThatNeverReachTheKernel(t *testing.T) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+		probe, control := mode.Confined(t, options...), mode.Unconfined(t)
+		for _, call := range []struct {
+			words                []string
+			confined, unconfined unix.Errno
+		}{
+			{sys(unix.SYS_SETNS, "-1", "0"), unix.EPERM, unix.EBADF},
+			{sys(unix.SYS_BPF, "-1", null, "8192"), unix.EPERM, unix.E2BIG},
+			{sys(unix.SYS_REQUEST_KEY, null, null, "8", "0"), unix.EPERM, unix.EFAULT},
+			{sys(unix.SYS_REQUEST_KEY, null, null, num(highBits), "0"), unix.EPERM, unix.EFAULT},
+			{sys(unix.SYS_IOCTL, "-1", num(unix.TIOCLINUX), null), unix.EPERM, unix.EBADF},
+		} {
+			wantErrno(t, call.confined, probe, call.words...)
+			// A host may lack the call, or forbid it itself.
+			if got := control.Do(call.words...).Errno; got != call.unconfined && got != unix.ENOSYS && got != unix.EPERM {
+				t.Errorf("control: %q: %s", call.words, verdict(got))
+			}
+		}
+	})
+}
+
+func TestOtherTerminalsAreOutOfReach(t *testing.T) {
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+		master, other, err := pty.Open()
+		harness.Check(t, err)
+		t.Cleanup(func() { _, _ = master.Close(), other.Close() })
+		harness.Check(t, other.Chown(mode.UID, -1))
+		opening := []string{"open", other.Name(), num(unix.O_RDWR | unix.O_NOCTTY)}
+		wantDenied(t, mode.Confined(t, options...), opening...)
+		mode.Unconfined(t).Must(opening...)
 	})
 }

@@ -46,28 +46,38 @@ func adopt(t *testing.T, fd int) *os.File {
 	return file
 }
 
+// removedLink opens a file for writing by a name that then goes.
+func removedLink(t *testing.T, path, link string) *os.File {
+	harness.Check(t, os.Link(path, link))
+	defer func() { harness.Check(t, os.Remove(link)) }()
+	return openFile(t, link, os.O_WRONLY)
+}
+
 func TestUnsafeDescriptorsRefuseTheLaunch(t *testing.T) {
 	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		options := p.options("--deny-network")
-		before := p.snapshot(t)
 		connected, err := net.Dial("tcp", serve(t, "tcp", "127.0.0.1:0").address)
 		harness.Check(t, err)
 		stream, err := connected.(*net.TCPConn).File()
 		harness.Check(t, err)
 		t.Cleanup(func() { _, _ = connected.Close(), stream.Close() })
 		for name, file := range map[string]*os.File{
-			"writable anchored file":  openFile(t, p.anchored+"/file", os.O_RDWR),
-			"writable named file":     openFile(t, p.named, os.O_WRONLY|os.O_APPEND),
-			"denied directory":        openFile(t, p.anchored, os.O_RDONLY),
-			"other directory":         openFile(t, p.dir+"/free", unix.O_PATH),
-			"TCP socket":              newSocket(t, unix.AF_INET, unix.SOCK_STREAM),
-			"connected TCP socket":    stream,
-			"UDP socket":              newSocket(t, unix.AF_INET6, unix.SOCK_DGRAM),
-			"unconnected Unix socket": newSocket(t, unix.AF_UNIX, unix.SOCK_DGRAM),
+			"writable anchored file":          openFile(t, p.anchored+"/file", os.O_RDWR),
+			"writable named file":             openFile(t, p.named, os.O_WRONLY|os.O_APPEND),
+			"denied directory":                openFile(t, p.anchored, os.O_RDONLY),
+			"handle on a file":                openFile(t, p.named, unix.O_PATH),
+			"file of the host's /proc":        openFile(t, "/proc/self/comm", os.O_RDONLY),
+			"writable file by a removed link": removedLink(t, p.anchored+"/file", p.dir+"/link"),
+			"other directory":                 openFile(t, p.dir+"/free", unix.O_PATH),
+			"TCP socket":                      newSocket(t, unix.AF_INET, unix.SOCK_STREAM),
+			"connected TCP socket":            stream,
+			"UDP socket":                      newSocket(t, unix.AF_INET6, unix.SOCK_DGRAM),
+			"unconnected Unix socket":         newSocket(t, unix.AF_UNIX, unix.SOCK_DGRAM),
 		} {
 			t.Run(name, func(t *testing.T) { wantUnsafe(t, mode, file, options) })
 		}
+		before := p.snapshot(t)
 		redirected := mode.Run(options, started()...)
 		redirected.Stdout = openFile(t, p.named, os.O_WRONLY)
 		wantRefusal(t, harness.Finish(t, redirected), p.named)
@@ -190,5 +200,35 @@ func TestHiddenWorkingDirectory(t *testing.T) {
 		}
 		before.Unchanged(t)
 		wantEqual(t, "the control's status", launch(write...).Code(), 0)
+	})
+}
+
+// The test's own node stands in for /dev/full, in the tests' namespace.
+func TestInheritedDeviceKeepsItsMode(t *testing.T) {
+	needRoot(t, "a device node")
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+		node := newFilesystem(t, "tmpfs") + "/full"
+		harness.Check(t, unix.Mknod(node, unix.S_IFCHR|0o600, int(unix.Mkdev(1, 7))))
+		mode.Own(t, node)
+		bind(t, node, "/dev/full")
+		device, before := openFile(t, "/dev/full", os.O_RDWR), harness.Snapshot(t, node)
+		probe, control := inheriting(t, mode, device, append(options, "--keep-fd", "3")...), inheriting(t, mode, device)
+		wantErrno(t, unix.ENOSPC, probe, sys(unix.SYS_WRITE, "3", str("x"), "1")...)
+		changes := [][]string{sys(unix.SYS_FCHMOD, "3", "0666"), {"chmod", byNumber("3"), "0666"}, {"chmod", "/dev/full", "0666"}}
+		for _, change := range changes {
+			wantDenied(t, probe, change...)
+		}
+		before.Unchanged(t)
+		for _, change := range changes {
+			control.Must(change...)
+		}
+	})
+}
+
+func TestSocketIsInheritedWithoutANetworkPolicy(t *testing.T) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		probe := inheriting(t, mode, newSocket(t, unix.AF_INET, unix.SOCK_STREAM), newProject(t, mode).options("--keep-fd", "3")...)
+		probe.Must("fconnect", "3", serve(t, "tcp", "127.0.0.1:0").address)
+		try(probe, func(c *calls) { wantEcho(t, c, "3") })
 	})
 }

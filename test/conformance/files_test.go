@@ -341,3 +341,16 @@ func TestHundredsOfLongPaths(t *testing.T) {
 		before.Unchanged(t)
 	})
 }
+
+// A read-only mount does not stop a FIFO from opening for writing.
+func TestDeniedFIFO(t *testing.T) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		whole, p := newFilesystem(t, "tmpfs"), newProject(t, mode)
+		for denied, fifo := range map[string]string{whole: whole + "/fifo", p.anchored: p.anchored + "/fifo", p.absent: p.absent} {
+			harness.Check(t, unix.Mkfifo(fifo, 0o600))
+			mode.Own(t, fifo)
+			wantDenied(t, mode.Confined(t, denyWrite(denied)...), "open", fifo, num(unix.O_RDWR))
+			mode.Unconfined(t).Must("open", fifo, num(unix.O_RDWR))
+		}
+	})
+}

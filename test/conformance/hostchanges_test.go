@@ -23,6 +23,10 @@ func TestHostChangesThatStopTheRun(t *testing.T) {
 		"symlink over a file": func(d string) error {
 			return errors.Join(os.Symlink("../free/file", d+"/conf/link"), os.Rename(d+"/conf/link", d+"/conf/name"))
 		},
+		"a denied symlink pointed elsewhere": func(d string) error {
+			return errors.Join(os.Symlink("../free/file", d+"/conf/new"), os.Rename(d+"/conf/new", d+"/conf/rc"))
+		},
+		"hard link at a name":             func(d string) error { return os.Link(d+"/free/other", d+"/conf/absent") },
 		"symlink at a missing ancestor":   func(d string) error { return os.Symlink("free", d+"/missing") },
 		"directory with a file held open": func(d string) error { return os.Rename(d+"/free", d+"/conf/absent") },
 		"file held open moved to a name":  func(d string) error { return os.Rename(d+"/conf/held", d+"/conf/name") },
@@ -32,8 +36,8 @@ func TestHostChangesThatStopTheRun(t *testing.T) {
 		for name, change := range changes {
 			t.Run(name, func(t *testing.T) {
 				dir := mode.TempDir(t)
-				mode.Populate(t, dir, "top/hooks/file", "conf/name", "conf/held", "free/file")
-				probe := mode.Confined(t, denyWrite(dir+"/top/hooks", dir+"/conf/name", dir+"/conf/absent", dir+"/missing/name")...)
+				mode.Populate(t, dir, "top/hooks/file", "conf/name", "conf/held", "conf/rc -> name", "free/file", "free/other")
+				probe := mode.Confined(t, denyWrite(dir+"/top/hooks", dir+"/conf/name", dir+"/conf/rc", dir+"/conf/absent", dir+"/missing/name")...)
 				probe.Must("open", dir+"/conf/held", num(unix.O_WRONLY))
 				probe.Must("open", dir+"/free/file", num(unix.O_WRONLY))
 				harness.Check(t, change(dir))
@@ -203,5 +207,27 @@ func TestOverlappingRuns(t *testing.T) {
 			}
 		}
 		before.Unchanged(t)
+	})
+}
+
+// A build directory comes and goes.
+func TestHostMakesAndRemovesAMissingAncestor(t *testing.T) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		dir := mode.TempDir(t)
+		denied := dir + "/build/name"
+		probe := mode.Confined(t, denyWrite(denied)...)
+		settle := num(scaled(60, 200)) + "ms"
+		for round := range 3 {
+			if round > 0 {
+				harness.Check(t, os.RemoveAll(dir+"/build"))
+				probe.Must("sleep", settle)
+			}
+			mode.Populate(t, dir, "build/")
+			probe.Must("sleep", settle)
+			probe.Must("write", dir+"/build/other")
+			wantDenied(t, probe, "write", denied)
+		}
+		harness.Check(t, os.Symlink("other", denied))
+		wantEqual(t, "status", probe.Wait().Code(), hostChanged)
 	})
 }

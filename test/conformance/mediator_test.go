@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -152,9 +153,6 @@ func TestMediatedCallsSeeTheCallersState(t *testing.T) {
 				probe.Must("write", "undumpable")
 				probe.Must("listen", "sock")
 				probe.Must("connect", "sock")
-
-				probe.Must(sys(unix.SYS_PRLIMIT64, "0", num(unix.RLIMIT_NOFILE), str(pack[uint64](3, 3)), null)...)
-				wantErrno(t, unix.EMFILE, probe, "open", "file", num(unix.O_WRONLY))
 			})
 		}
 	})
@@ -267,6 +265,71 @@ func TestSignalAbortsABlockedCall(t *testing.T) {
 			_, err = unix.Read(reader, make([]byte, 1))
 			harness.Check(t, err)
 			harness.Check(t, unix.Close(reader))
+		}
+	})
+}
+
+func TestBlockedCallsRestartAndStop(t *testing.T) {
+	newHosts(t)
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		harness.Check(t, unix.Mkfifo(p.dir+"/fifo", 0o600))
+		mode.Own(t, p.dir)
+		for _, probe := range []*harness.Session{mode.Unconfined(t), mode.Confined(t, p.options(allowListed()...)...)} {
+			for range 2 {
+				probe.Must("begin", "connect", listedSilent)
+				probe.Must("begin", "open", p.dir+"/fifo", num(unix.O_WRONLY))
+			}
+			// A signal for the whole process is pending for every thread, and taken by one.
+			for range 20 {
+				probe.Must("sleep", "5ms")
+				probe.Must("raise", "SIGURG")
+			}
+			// The provider leaves a command stopped that has no terminal.
+			command := commandOf(t, probe)
+			harness.Check(t, unix.Kill(command, unix.SIGSTOP))
+			harness.Eventually(t, "every thread stops", func() bool {
+				threads, err := filepath.Glob("/proc/" + num(command) + "/task/*/status")
+				harness.Check(t, err)
+				return !slices.ContainsFunc(threads, func(path string) bool { return !strings.Contains(content(t, path), "(stopped)") })
+			})
+			harness.Check(t, unix.Kill(command, unix.SIGCONT))
+			probe.Must("sleep", "50ms")
+			wantEqual(t, "calls that have ended", probe.Must("ended"), "")
+			reader := openFile(t, p.dir+"/fifo", os.O_RDONLY|unix.O_NONBLOCK)
+			harness.Eventually(t, "both opens end", func() bool { return len(strings.Fields(probe.Must("ended"))) >= 2 })
+			wantEqual(t, "their verdicts", probe.Must("ended"), "ok ok")
+			probe.End()
+			harness.Check(t, reader.Close())
+		}
+	})
+}
+
+// commandOf returns a probe's process id as the tests number it, by its connection's credentials.
+func commandOf(t *testing.T, probe *harness.Session) int {
+	listener := probe.Must("listen", "@pid")
+	defer probe.Must(sys(unix.SYS_CLOSE, listener)...)
+	client := int(newSocket(t, unix.AF_UNIX, unix.SOCK_STREAM).Fd())
+	harness.Check(t, unix.Connect(client, &unix.SockaddrUnix{Name: "@pid"}))
+	peer, err := unix.GetsockoptUcred(client, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	harness.Check(t, err)
+	return int(peer.Pid)
+}
+
+func TestMediatorHonoursTheCallersLimits(t *testing.T) {
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		for _, probe := range []*harness.Session{mode.Unconfined(t), mode.Confined(t, p.options()...)} {
+			limit := func(resource int, to uint64) {
+				probe.Must(sys(unix.SYS_PRLIMIT64, "0", num(resource), str(pack(to, to)), null)...)
+			}
+			before := harness.Snapshot(t, p.dir)
+			limit(unix.RLIMIT_FSIZE, 100)
+			wantErrno(t, unix.EFBIG, probe, sys(unix.SYS_TRUNCATE, str(p.dir+"/file"), "101")...)
+			limit(unix.RLIMIT_NOFILE, 3)
+			wantErrno(t, unix.EMFILE, probe, "open", p.dir+"/file", num(unix.O_WRONLY|unix.O_TRUNC))
+			wantErrno(t, unix.EMFILE, probe, "open", p.dir+"/new", num(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL))
+			before.Unchanged(t)
 		}
 	})
 }

@@ -52,6 +52,8 @@ const (
 	dnsQuery     = "\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x04test\x00\x00\x01\x00\x01"
 	// sourceRoute sends a packet by way of 192.0.2.3.
 	sourceRoute = "\x01\x83\x07\x04\xc0\x00\x02\x03"
+	// segmentRoute starts an IPv6 routing header with one address.
+	segmentRoute = "\x00\x02\x04\x00\x00\x00\x00\x00"
 	// nonBlocking keeps a protocol that nobody answers from waiting.
 	nonBlocking = unix.SOCK_STREAM | unix.SOCK_NONBLOCK
 )
@@ -123,6 +125,17 @@ var socketCases = []egressCase{
 	{"vsock with high bits", optional, 0, func(c *calls) { c.socket(highBits|unix.AF_VSOCK, unix.SOCK_STREAM, 0) }},
 	{"user netlink", 0, 0, func(c *calls) { c.socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK) }},
 	{"source route", privileged, 0, func(c *calls) { c.option(c.tcp(), unix.IPPROTO_IP, unix.IP_OPTIONS, sourceRoute) }},
+	{"IPv6 routing header", 0, 0, func(c *calls) {
+		c.option(c.socket(unix.AF_INET6, unix.SOCK_STREAM, 0), unix.IPPROTO_IPV6, unix.IPV6_RTHDR, segmentRoute+string(netip.MustParseAddr("2001:db8::2").AsSlice()))
+	}},
+	{"joining a multicast group", 0, 0, func(c *calls) {
+		c.option(c.socket(unix.AF_INET, unix.SOCK_DGRAM, 0), unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP, "\xe9\xfc\x00\x01\x7f\x00\x00\x01")
+	}},
+	{"joining an IPv6 group", 0, 0, func(c *calls) {
+		const loopback = 1
+		group := string(netip.MustParseAddr("ff02::db8:0:1").AsSlice()) + pack[uint32](loopback)
+		c.option(c.socket(unix.AF_INET6, unix.SOCK_DGRAM, 0), unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, group)
+	}},
 	{"IP_OPTIONS with high bits", 0, 0, func(c *calls) { c.option(c.tcp(), highBits, highBits|unix.IP_OPTIONS, "\x01\x01\x01\x01") }},
 }
 
@@ -131,11 +144,19 @@ var socketCases = []egressCase{
 func eachEgress(t *testing.T, test func(t *testing.T, mode harness.Mode, options []string)) {
 	newHosts(t)
 	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
-		if !testing.Short() || turn(t)%2 == 0 {
-			t.Run("alone", func(t *testing.T) { test(t, mode, allowListed()) })
-		}
-		if !testing.Short() || turn(t)%2 == 1 {
-			t.Run("with named paths", func(t *testing.T) { test(t, mode, newProject(t, mode).options(allowListed()...)) })
+		p := newProject(t, mode)
+		for i, variant := range []struct {
+			name    string
+			options []string
+		}{
+			{"alone", nil},
+			{"with named paths", p.options()},
+			// Logging loads other eBPF programs.
+			{"logged", []string{"--log", p.dir + "/log"}},
+		} {
+			if !testing.Short() || i == turn(t)%3 {
+				t.Run(variant.name, func(t *testing.T) { test(t, mode, append(allowListed(), variant.options...)) })
+			}
 		}
 	})
 }

@@ -91,3 +91,13 @@ func TestRunOutlivesTheThreadThatLaunchedIt(t *testing.T) {
 		wantEqual(t, "status", probe.End().Status, 0)
 	})
 }
+
+// setsid forks, and loses the status, if it finds itself leading a process group.
+func TestSetsidKeepsItsStatus(t *testing.T) {
+	needTool(t, "setsid")
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+		command := []string{"setsid", probePath(), "sleep", "20ms", ";", "exit", "7"}
+		wantEqual(t, "status", harness.Finish(t, mode.Run(options, command...)).Code(), 7)
+		wantEqual(t, "the control's status", harness.Finish(t, mode.Bare(command...)).Code(), 7)
+	})
+}

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
@@ -153,6 +154,11 @@ var jobControl = map[string]func(*terminal){
 		term.enter("fg", `PROBE\r\n`)
 		term.talk()
 	},
+	"a child reads while its parent ignores SIGTTIN": func(term *terminal) {
+		term.startProbe(`sh -c '$RUN timeout --foreground 1000 $PROBE; exit 5'`)
+		term.press(ctrlD)
+		term.wantStatus("5")
+	},
 	"interactive bash": func(term *terminal) {
 		term.enter(`PS1='in''ner> ' $RUN bash --norc --noediting -i`, "inner> ")
 		term.startProbe("$PROBE")
@@ -192,6 +198,39 @@ func TestJobControl(t *testing.T) {
 	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p := newProject(t, mode)
 		play(t, mode, p.dir, strings.Join(mode.Argv("run", p.options("--deny-network", "--")...), " "))
+	})
+}
+
+// A stopped provider cannot watch the host, so nothing of the run may go on.
+func TestStoppedJobStopsWhole(t *testing.T) {
+	needTool(t, "bash")
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		p := newProject(t, mode)
+		term := onTerminal(t, mode, mode.Caller("bash", "--norc", "--noediting", "-i"))
+		term.expect(prompt)
+		provider := strings.Join(mode.Argv("run", "--deny-write", p.anchored, "--", probePath()), " ")
+		term.startProbe(provider + " id ';' exec " + probePath() + " -")
+		// In a session of its own, the child hears nothing from the terminal.
+		pulse := p.dir + "/pulse"
+		term.enter(fmt.Sprintf(`"detach" "spin" "write" %q ";" "sleep" "1h"`, pulse), `ok ""`)
+		beats := func() bool {
+			_ = os.Remove(pulse) // It is absent if the child is stopped.
+			time.Sleep(100 * time.Millisecond)
+			return exists(pulse)
+		}
+		suspend := func() {
+			harness.Eventually(t, "the child runs", beats)
+			term.press(ctrlZ)
+			term.wantStatus("148")
+			beats() // A call may have been under way.
+			wantEqual(t, "the child runs while the job is stopped", beats(), false)
+		}
+		suspend()
+		term.press("fg\n")
+		suspend()
+		harness.Check(t, os.Rename(p.anchored, p.dir+"/moved"))
+		term.press("fg\n")
+		term.wantStatus(num(hostChanged))
 	})
 }
 

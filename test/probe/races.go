@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"runtime"
@@ -42,6 +43,27 @@ func init() {
 		halting.Store(false)
 		return "", nil
 	}
+	// begin OP ARG… starts an operation on another thread; ended reports the verdicts so far.
+	var (
+		mu       sync.Mutex
+		verdicts []string
+	)
+	operations["begin"] = func(a []string) (string, error) {
+		go func() {
+			verdict, _ := attempt(a)
+			mu.Lock()
+			defer mu.Unlock()
+			verdicts = append(verdicts, cmp.Or(verdict, "an-unnamed-errno"))
+		}()
+		return "", nil
+	}
+	operations["ended"] = func([]string) (string, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		return strings.Join(verdicts, " "), nil
+	}
+	// raise SIGNAL signals the whole process.
+	operations["raise"] = func(a []string) (string, error) { return "", unix.Kill(unix.Getpid(), unix.SignalNum(a[0])) }
 	// repeat COUNT OP ARG… reports each distinct verdict once.
 	operations["repeat"] = func(a []string) (string, error) {
 		seen := map[string]bool{}
