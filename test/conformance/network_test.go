@@ -125,7 +125,7 @@ var socketCases = []egressCase{
 	{"vsock with high bits", optional, 0, func(c *calls) { c.socket(highBits|unix.AF_VSOCK, unix.SOCK_STREAM, 0) }},
 	{"user netlink", 0, 0, func(c *calls) { c.socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK) }},
 	{"source route", privileged, 0, func(c *calls) { c.option(c.tcp(), unix.IPPROTO_IP, unix.IP_OPTIONS, sourceRoute) }},
-	{"IPv6 routing header", 0, 0, func(c *calls) {
+	{"IPv6 routing header", privileged, 0, func(c *calls) {
 		c.option(c.socket(unix.AF_INET6, unix.SOCK_STREAM, 0), unix.IPPROTO_IPV6, unix.IPV6_RTHDR, segmentRoute+string(netip.MustParseAddr("2001:db8::2").AsSlice()))
 	}},
 	{"joining a multicast group", 0, 0, func(c *calls) {
