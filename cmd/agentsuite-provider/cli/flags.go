@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -9,19 +10,28 @@ import (
 	"agentsuite-provider/internal/runner"
 )
 
-// An empty value is most likely an unset shell variable, and a second value
-// for a flag that takes one would drop the first. Either could loosen a policy.
-var errEmpty = errors.New("the value is empty")
+// checkValue refuses what an unset shell variable leaves: an empty word if it
+// was quoted, and else the next flag, which would be lost with its policy.
+func checkValue(value string) error {
+	switch {
+	case value == "":
+		return errors.New("the value is empty")
+	case strings.HasPrefix(value, "--"):
+		return errors.New("the value is missing (begin a path of that name with ./)")
+	}
+	return nil
+}
 
+// once refuses a second value, which would drop the first.
 type once struct{ value *string }
 
 func (f once) Type() string   { return "string" }
 func (f once) String() string { return *f.value }
 func (f once) Set(value string) error {
-	switch {
-	case value == "":
-		return errEmpty
-	case *f.value != "":
+	if err := checkValue(value); err != nil {
+		return err
+	}
+	if *f.value != "" {
 		return errors.New("this flag may be given only once")
 	}
 	*f.value = value
@@ -33,8 +43,8 @@ type many struct{ values *[]string }
 func (f many) Type() string   { return "stringArray" }
 func (f many) String() string { return "" }
 func (f many) Set(value string) error {
-	if value == "" {
-		return errEmpty
+	if err := checkValue(value); err != nil {
+		return err
 	}
 	*f.values = append(*f.values, value)
 	return nil
