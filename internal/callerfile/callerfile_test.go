@@ -120,3 +120,22 @@ func TestPreparedNamesDoNotRedirectOutput(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestStreamIsReadWholeUpToTheLimit(t *testing.T) {
+	const limit = 1 << 20
+	for _, size := range []int{0, 64 << 10, 64<<10 + 1, 64<<10 + 2, limit, limit + 1} {
+		r, w, err := os.Pipe()
+		must(t, err)
+		text := strings.Repeat("1234567", size)[:size]
+		go func() {
+			_, _ = w.WriteString(text)
+			_ = w.Close()
+		}()
+		if data, err := new(Table).ReadFile(r, limit); size > limit {
+			wantError(t, err, "1 MiB")
+		} else if err != nil || string(data) != text {
+			t.Errorf("of %d bytes, got %d and %v", size, len(data), err)
+		}
+		must(t, r.Close())
+	}
+}

@@ -1,7 +1,6 @@
 package callerfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -14,9 +13,9 @@ import (
 // Read returns the whole of a file of at most limit bytes. The name "-" is
 // standard input. An error does not repeat the name.
 func (t *Table) Read(name string, limit int) ([]byte, error) {
-	fd, inherited := descriptor(name)
+	fd, inherited := descriptor(name, unix.Stdin)
 	var err error
-	if inherited || name == "-" {
+	if inherited {
 		fd, err = t.duplicate(fd)
 	} else {
 		fd, err = openat(unix.AT_FDCWD, name, unix.O_RDONLY)
@@ -35,7 +34,8 @@ func (t *Table) ReadFile(file *os.File, limit int) ([]byte, error) {
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
 		return nil, err
 	}
-	source, size := io.LimitReader(file, int64(limit)+1), int64(0)
+	// A stream's size is unknown. Most fit in one pipe buffer.
+	source, size := io.LimitReader(file, int64(limit)+1), int64(64<<10)
 	if isRegular(&stat) {
 		if size = stat.Size; size > int64(limit) {
 			return nil, tooLarge(limit)
@@ -46,17 +46,27 @@ func (t *Table) ReadFile(file *os.File, limit int) ([]byte, error) {
 		// From the start, as reopening would, wherever the caller left the offset.
 		source = io.NewSectionReader(file, 0, int64(limit)+1)
 	}
-	data := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
-	if _, err := data.ReadFrom(source); err != nil {
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			err = pathErr.Err
-		}
-		return nil, err
+	data := make([]byte, size+1)
+	n, err := io.ReadFull(source, data)
+	if err == nil && n <= limit {
+		// Grow once: doubling would copy it all again, and untouched pages cost nothing.
+		whole := make([]byte, limit+1)
+		copy(whole, data)
+		data = whole
+		var rest int
+		rest, err = io.ReadFull(source, data[n:])
+		n += rest
 	}
-	if data.Len() > limit {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, pathErr.Err
+	}
+	if n > limit {
 		return nil, tooLarge(limit)
 	}
-	return data.Bytes(), nil
+	if err != io.EOF && err != io.ErrUnexpectedEOF {
+		return nil, err
+	}
+	return data[:n], nil
 }
 
 func tooLarge(limit int) error {

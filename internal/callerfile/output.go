@@ -19,14 +19,15 @@ type Output struct {
 	Named bool
 }
 
-// Create opens a file for appending, and makes it if it is absent.
+// Create opens a file for appending, and makes it if it is absent. The name
+// "-" is standard output.
 //
 // We may be root, and an earlier command may have prepared the name to turn
 // our write on another file. So the file is no symlink and has no second hard
 // link, and a symlink among its directories must be ours or root's and lead to
 // a place for which writable is true.
 func (t *Table) Create(name string, writable func(path string) bool) (Output, error) {
-	fd, inherited := descriptor(name)
+	fd, inherited := descriptor(name, unix.Stdout)
 	// The command shares these two, so they are not for us alone to write.
 	shared := inherited && (fd == 1 || fd == 2)
 	var err error

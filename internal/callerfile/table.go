@@ -30,7 +30,11 @@ type regularFile struct {
 }
 
 // descriptor returns the number that a name such as /dev/fd/3 stands for.
-func descriptor(name string) (int, bool) {
+// The name "-" stands for dash.
+func descriptor(name string, dash int) (int, bool) {
+	if name == "-" {
+		return dash, true
+	}
 	if fd := slices.Index([]string{"/dev/stdin", "/dev/stdout", "/dev/stderr"}, name); fd >= 0 {
 		return fd, true
 	}
