@@ -2,7 +2,14 @@ package runner
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"agentsuite-provider/internal/callerfile"
 	"agentsuite-provider/internal/escape"
@@ -17,6 +24,8 @@ import (
 type reportFile struct {
 	out  callerfile.Output
 	sent bool
+	// stops are the signals that end the wait for a reader.
+	stops []os.Signal
 }
 
 func (l *launch) openReport() (*reportFile, error) {
@@ -31,7 +40,9 @@ func (l *launch) openReport() (*reportFile, error) {
 	if err != nil {
 		return nil, unwritable("report", l.options.Report, err)
 	}
-	return &reportFile{out: out}, nil
+	// Asked now, since the sandbox is about to catch even those that the caller ignores.
+	stops := slices.DeleteFunc([]os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM}, signal.Ignored)
+	return &reportFile{out: out, stops: stops}, nil
 }
 
 // write delivers the report. A descriptor gets one document and is closed, so
@@ -45,16 +56,43 @@ func (f *reportFile) write(r report.Report) error {
 	if err == nil && f.sent {
 		err = f.out.Truncate(0)
 	}
-	if f.sent = true; err == nil {
+	if f.sent = true; err == nil && f.out.Named {
 		_, err = f.out.Write(data)
+	} else if err == nil {
+		err = f.send(data)
 	}
-	if !f.out.Named {
-		err = cmp.Or(err, f.out.Close())
-	}
-	if err != nil {
+	if _, refused := errors.AsType[*refusal.Error](err); err != nil && !refused {
 		return unwritable("report", f.out.Name(), err)
 	}
-	return nil
+	return err
+}
+
+// readerGrace is how long a signal waits for the report to be read.
+const readerGrace = time.Second
+
+// send writes to a reader that may never read. The sandbox holds signals for a
+// command that has not started, so nothing else would act on them.
+func (f *reportFile) send(data []byte) error {
+	stop, done := make(chan os.Signal, 1), make(chan error, 1)
+	signal.Notify(stop, f.stops...)
+	defer signal.Stop(stop)
+	go func() {
+		_, err := f.out.Write(data)
+		done <- cmp.Or(err, f.out.Close())
+	}()
+	select {
+	case err := <-done:
+		return err
+	case s := <-stop:
+		// The reader may have had all of it, and have sent this for the command.
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(readerGrace):
+			return refusal.New(refusal.Setup, fmt.Sprintf("%s came while the report waited for its reader", unix.SignalName(s.(unix.Signal))),
+				"read the report to its end before waiting for the command")
+		}
+	}
 }
 
 func (l *launch) openLog() (*eventlog.Log, error) {

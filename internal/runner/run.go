@@ -1,10 +1,9 @@
 package runner
 
 import (
-	"os"
-
 	"cmp"
 	"fmt"
+	"os"
 
 	"golang.org/x/sys/unix"
 

@@ -2,10 +2,12 @@ package cli
 
 import (
 	"fmt"
+	"os/signal"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"agentsuite-provider/internal/refusal"
 	"agentsuite-provider/internal/runner"
@@ -47,6 +49,10 @@ func run(version string, o runner.Options, flags *pflag.FlagSet) error {
 		o.Version = resolveVersion(version)
 	}
 	result, err := runner.Run(o)
+	if err != nil || len(result.Notes) > 0 {
+		// Standard error may be full, and no command is left to take our signals.
+		signal.Reset(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
+	}
 	complain(result.Notes...)
 	if err == nil {
 		result.Outcome.Exit()
