@@ -37,8 +37,9 @@ type Log struct {
 	credit   int
 	credited time.Time
 	flood    tally
-	// window is how long counts are kept back; 0 when there is no flood.
+	// window is how long counts are kept back, and flushed is when it last passed.
 	window  time.Duration
+	flushed time.Time
 	outcome *line
 }
 
@@ -65,28 +66,29 @@ func (l *Log) Record(e event.Event) {
 		l.queue = append(l.queue, eventLine(now, e))
 		l.signal()
 	default:
-		l.flood.add(now, e)
-		if l.window == 0 {
-			l.window = firstWindow
+		if l.flood.empty() {
+			// Only a long calm shortens the window, or a flood in bursts would never widen it.
+			if l.window = min(2*l.window, lastWindow); now.Sub(l.flushed) > lastWindow {
+				l.window = firstWindow
+			}
 			time.AfterFunc(l.window, l.endWindow)
 		}
+		l.flood.add(now, e)
 	}
 }
 
 func (l *Log) endWindow() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.outcome != nil || l.flood.empty() {
-		l.window = 0
-		return
-	}
-	// Behind a stalled reader the counts go on growing in place.
-	if len(l.queue) < maxCredit {
-		l.queue = append(l.queue, l.flood.take()...)
+	switch {
+	case l.outcome != nil:
+	case len(l.queue) < maxCredit:
+		l.queue, l.flushed = append(l.queue, l.flood.take()...), time.Now()
 		l.signal()
+	default:
+		// Behind a stalled reader the counts go on growing in place.
+		time.AfterFunc(l.window, l.endWindow)
 	}
-	l.window = min(2*l.window, lastWindow)
-	time.AfterFunc(l.window, l.endWindow)
 }
 
 // Close writes the remaining counts and then the outcome, as the last line.

@@ -117,6 +117,27 @@ func TestCountsArriveDuringTheRunAndAFloodDoesNotBlindTheLog(t *testing.T) {
 	})
 }
 
+func TestFloodInBurstsIsCoalescedToo(t *testing.T) {
+	for _, pause := range []time.Duration{4 * time.Second, time.Minute, 11 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			out := newFile()
+			log := New(out)
+			const bursts, each = 50, 600
+			for range bursts {
+				for port := range each {
+					log.Record(denial(port))
+				}
+				time.Sleep(pause)
+			}
+			finish(t, log)
+			// The allowance is for the first doublings.
+			if lines, count := out.lines(t); count != bursts*each || len(lines) > 10*maxTargets+2*bursts*int(pause.Seconds()) {
+				t.Errorf("every %v: %d lines count %d events", pause, len(lines), count)
+			}
+		})
+	}
+}
+
 func TestCloseGivesUpOnAStalledReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, w := io.Pipe()
