@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"agentsuite-provider/internal/egress"
 	"agentsuite-provider/internal/load"
 	"agentsuite-provider/internal/plan"
 	"agentsuite-provider/internal/refusal"
@@ -68,10 +69,14 @@ func path(p plan.Plan, target string) (Answer, error) {
 	if strings.HasPrefix(v.Rule, "deny glob ") || strings.HasPrefix(v.Rule, "protected path ") {
 		a.Notes = append(a.Notes, "globs and nested protected paths select what exists at launch; a protected name directly under a writable root holds even if absent")
 	}
-	if _, err := netip.ParseAddr(target); err == nil && statErr != nil {
+	if statErr != nil && len(p.Egress)+len(p.Domains) > 0 && couldBeHost(target) {
 		a.Notes = append(a.Notes, "taken as a path; for a connection, write "+target+":PORT")
 	}
 	return a, nil
+}
+
+func couldBeHost(word string) bool {
+	return word == "localhost" || strings.Index(word, ".") > 0 && !strings.Contains(word, "/")
 }
 
 func listsSocket(p plan.Plan, name string) bool {
@@ -105,6 +110,10 @@ func endpoint(p plan.Plan, target string) (Answer, error) {
 	if splitErr != nil || portErr != nil || port == 0 || host == "" {
 		return Answer{}, refusal.New(refusal.Usage, fmt.Sprintf("%q is not a HOST:PORT", target),
 			"write a host and a port from 1 to 65535, or begin a path with / or ./")
+	}
+	// An entry such as 0.0.0.0 allows nothing: a run refuses it.
+	if err := egress.CheckEndpoints(p.Endpoints()); err != nil {
+		return Answer{}, err
 	}
 	address, err := netip.ParseAddr(host)
 	named, gateway := err != nil, len(p.Domains) > 0

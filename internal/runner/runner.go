@@ -108,6 +108,9 @@ func (l *launch) enter(call func(sandbox.Request) error) error {
 
 func (l *launch) covered(status report.Status, coverage sandbox.Coverage) report.Report {
 	exceptions := report.Exceptions(l.request.Plan.Exceptions)
+	for _, pattern := range l.options.AllowDomains {
+		exceptions = append(exceptions, report.Exception{Flag: "--allow-domain", Value: pattern})
+	}
 	if l.options.ExternalSandbox {
 		exceptions = append(exceptions, report.Exception{Flag: "--external-sandbox"})
 	}
