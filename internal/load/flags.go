@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unicode"
 
 	"agentsuite-provider/internal/plan"
 	"agentsuite-provider/internal/policy"
@@ -37,8 +39,11 @@ func appendShortFlags(documents []Document, o Options) ([]Document, error) {
 func parseEndpoint(text string) (policy.NetworkEndpoint, error) {
 	host, digits, splitErr := net.SplitHostPort(text)
 	port, portErr := strconv.ParseUint(digits, 10, 16)
+	if name := cmp.Or(host, text); !strings.ContainsAny(name, ":/") && strings.ContainsFunc(name, unicode.IsLetter) {
+		return policy.NetworkEndpoint{}, &policy.Error{Problem: fmt.Sprintf("%q is a host name", name), Fix: "write its IPv4 address and port, such as 192.0.2.10:443, or use --allow-domain"}
+	}
 	if splitErr != nil || portErr != nil {
-		return policy.NetworkEndpoint{}, &policy.Error{Problem: "not an IP:PORT", Fix: "write one IPv4 address and one port from 1 to 65535, such as 192.0.2.10:443"}
+		return policy.NetworkEndpoint{}, &policy.Error{Problem: "not an IP:PORT", Fix: "give each flag one IPv4 address and one port from 1 to 65535, such as 192.0.2.10:443, with no range or list"}
 	}
 	endpoint := policy.NetworkEndpoint{Address: host, Protocol: policy.ProtocolTCP, Port: int(port)}
 	return endpoint, endpoint.Validate()

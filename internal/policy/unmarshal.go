@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"reflect"
 
 	"github.com/go-json-experiment/json"
 )
@@ -25,9 +26,26 @@ func Unmarshal[T any](data []byte, document *T) error {
 		r.failSyntax(err)
 		return r.err
 	}
-	problem := describe(semantic.JSONKind) + " that this field cannot hold"
+	problem := "found " + describe(semantic.JSONKind) + " in place of " + describeType(semantic.GoType)
 	if errors.Is(err, json.ErrUnknownName) {
 		problem = "unknown field"
 	}
 	return &Error{Place: place(semantic.JSONPointer, r.position(semantic.ByteOffset)), Problem: problem}
+}
+
+func describeType(t reflect.Type) string {
+	if t == nil {
+		return "another kind of value"
+	}
+	switch t.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int64:
+		return "a whole number in plain digits"
+	}
+	return "an object"
 }

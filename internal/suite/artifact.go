@@ -42,10 +42,14 @@ func (a *artifact) follow(ref reference) ([]byte, error) {
 func (a *artifact) read(name string) ([]byte, error) {
 	a.current = name
 	data, err := a.readRegular(name)
-	if err != nil {
-		return nil, &policy.Error{Problem: "cannot read it: " + err.Error(), Fix: "name the directory of an extracted artifact (an OCI layout is not read)"}
+	if err == nil {
+		return data, nil
 	}
-	return data, nil
+	fix := rebuild
+	if name == rootManifest {
+		fix = "name the directory of an extracted artifact (an OCI layout is not read)"
+	}
+	return nil, &policy.Error{Problem: "cannot read it: " + err.Error(), Fix: fix}
 }
 
 func (a *artifact) readRegular(name string) ([]byte, error) {

@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	rootManifest   = "agentsuite.json"
 	schemaVersion  = "1.0.0-draft"
 	suiteMediaType = "application/vnd.agentsuite.manifest.v1+json"
 	agentMediaType = "application/vnd.agentsuite.agent.v1+json"

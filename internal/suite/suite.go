@@ -54,7 +54,7 @@ func (a *artifact) policy(agent string) (policy.SuitePolicy, error) {
 }
 
 func (a *artifact) findAgent(agent string) (reference, error) {
-	data, err := a.read("agentsuite.json")
+	data, err := a.read(rootManifest)
 	if err != nil {
 		return reference{}, err
 	}
