@@ -68,6 +68,9 @@ Where this host cannot enforce a policy whole, nothing starts.`,
 	}
 	root.SetFlagErrorFunc(misuse)
 	root.AddCommand(runCommand(version), checkCommand(version), explainCommand(), compileCommand(), verifyCommand(), doctorCommand(version), connectCommand())
+	for _, cmd := range root.Commands() {
+		completeValues(cmd)
+	}
 	return root
 }
 

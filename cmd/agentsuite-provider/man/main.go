@@ -40,7 +40,7 @@ func manual(root *cobra.Command) string {
 	for _, cmd := range root.Commands() {
 		add(".SS %s\n%s", cmd.Name(), cmd.Long)
 		if cmd.Example != "" {
-			add(".PP\n%s", cmd.Example)
+			add(".PP\n.nf\n%s\n.fi", cmd.Example)
 		}
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			if takers[f.Name] == nil {
@@ -55,6 +55,7 @@ func manual(root *cobra.Command) string {
 		add(".TP\n\\fB%s\\fR \\fI%s\\fR\n%s", "--"+f.Name, value, fmt.Sprintf("%s [%s]", usage, strings.Join(takers[f.Name], ", ")))
 	}
 	add(".SH SEE ALSO\n.BR landlock (7),\n.BR namespaces (7),\n.BR seccomp (2)")
+	add(".PP\n%s", "The policy formats, the report, the log and the systemd unit are described in\nshare/doc/agentsuite-provider/docs, under the prefix that holds this program.")
 	return page.String()
 }
 
