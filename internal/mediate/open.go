@@ -135,6 +135,9 @@ func (c *call) openHeld(p place, flags, mode uint64) error {
 	if err := c.checkOpen(p, flags&^unix.O_CREAT); err != nil {
 		return err
 	}
+	if flags&temporary != 0 {
+		return c.openAndGive(fd, ".", flags, mode, 0)
+	}
 	return c.openAndGive(c.ownFDs, strconv.Itoa(fd), flags&^unix.O_NOFOLLOW, mode, 0)
 }
 
