@@ -38,20 +38,24 @@ struct denial {
 	bool send;
 };
 
-// The loader creates the maps, and sizes them for the run.
+// The loader sizes this map for the run.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_RDONLY_PROG);
 	__type(key, struct endpoint);
 	__type(value, __u8);
 } allowed SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	// About 1,300 denials, and a whole number of pages of any size.
+	__uint(max_entries, 64 << 10);
 	__type(value, struct denial);
 } denials SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
 	__type(key, __u32);
 	__type(value, __u64);
 } lost SEC(".maps");

@@ -53,6 +53,8 @@ type Cgroup struct {
 // NewCgroup makes an empty cgroup beneath the caller's own, after removing
 // those that killed runs left there.
 func NewCgroup() (*Cgroup, error) {
+	// Filter comes next, and reports any error.
+	go func() { _, _ = compiled() }()
 	parent, err := OpenOwnCgroup()
 	if err != nil {
 		return nil, err

@@ -24,7 +24,7 @@ type Denial struct {
 	Lost uint64
 }
 
-func denialOf(record bpf.Denial, hostPIDs bool) Denial {
+func denialOf(record bpf.FilterDenial, hostPIDs bool) Denial {
 	denial := Denial{
 		Process:   unix.ByteSliceToString(record.Process[:]),
 		Operation: "connect",

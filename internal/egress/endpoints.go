@@ -1,13 +1,12 @@
 package egress
 
 import (
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
-	"syscall"
-	"unsafe"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"agentsuite-provider/internal/refusal"
@@ -56,63 +55,25 @@ func endpointRefusal(endpoint netip.AddrPort, fault string) error {
 // broadcastRoutes dumps the broadcast routes of the local table. Strict checking
 // makes the kernel do the filtering, which matters on a router.
 func broadcastRoutes() ([]netip.Prefix, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = unix.Close(fd) }()
-	if err := unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1); err != nil {
+	defer handle.Close()
+	if err := handle.SetStrictCheck(true); err != nil {
 		return nil, err
 	}
-	request := struct {
-		header unix.NlMsghdr
-		route  unix.RtMsg
-	}{
-		unix.NlMsghdr{Len: unix.SizeofNlMsghdr + unix.SizeofRtMsg, Type: unix.RTM_GETROUTE, Flags: unix.NLM_F_REQUEST | unix.NLM_F_DUMP},
-		unix.RtMsg{Family: unix.AF_INET, Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST},
-	}
-	if _, err := unix.Write(fd, unsafe.Slice((*byte)(unsafe.Pointer(&request)), request.header.Len)); err != nil {
-		return nil, err
-	}
-
 	var routes []netip.Prefix
-	// The kernel sends no more at once than this or the reader's last buffer.
-	buffer := make([]byte, 8<<10)
-	for {
-		size, err := unix.Read(fd, buffer)
-		if err != nil {
-			return nil, err
-		}
-		messages, err := syscall.ParseNetlinkMessage(buffer[:size])
-		if err != nil {
-			return nil, err
-		}
-		for _, message := range messages {
-			if message.Header.Type != unix.RTM_NEWROUTE {
-				// The end of the dump or an error, either with an errno. A new
-				// network namespace has no local table yet.
-				errno := unix.Errno(-int32(binary.NativeEndian.Uint32(message.Data)))
-				if errno != 0 && errno != unix.ENOENT {
-					return nil, errno
-				}
-				return routes, nil
-			}
-			route, err := destination(&message)
-			if err != nil {
-				return nil, err
-			}
-			routes = append(routes, route)
-		}
+	err = handle.RouteListFilteredIter(netlink.FAMILY_V4,
+		&netlink.Route{Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE,
+		func(route netlink.Route) bool {
+			bits, _ := route.Dst.Mask.Size()
+			routes = append(routes, netip.PrefixFrom(netip.AddrFrom4([4]byte(route.Dst.IP.To4())), bits))
+			return true
+		})
+	// A new network namespace has no local table yet.
+	if errors.Is(err, unix.ENOENT) {
+		return nil, nil
 	}
-}
-
-func destination(route *syscall.NetlinkMessage) (netip.Prefix, error) {
-	attributes, err := syscall.ParseNetlinkRouteAttr(route)
-	address := netip.IPv4Unspecified()
-	for _, attribute := range attributes {
-		if attribute.Attr.Type == unix.RTA_DST {
-			address = netip.AddrFrom4([4]byte(attribute.Value))
-		}
-	}
-	return netip.PrefixFrom(address, int(route.Data[unsafe.Offsetof(unix.RtMsg{}.Dst_len)])), err
+	return routes, err
 }

@@ -172,10 +172,12 @@ func TestLongestList(t *testing.T) {
 
 func TestMapIsFrozen(t *testing.T) {
 	needRoot(t)
-	fd, err := endpointMap(manyEndpoints(1, 80))
+	spec, err := compiled()
 	check(t, err)
-	defer func() { _ = unix.Close(fd) }()
-	if _, err := batch(unix.BPF_MAP_UPDATE_BATCH, fd, make([]bpf.Endpoint, 1)); err != unix.EPERM {
+	allowed, err := endpointMap(spec, manyEndpoints(1, 80))
+	check(t, err)
+	defer func() { _ = allowed.Close() }()
+	if err := allowed.Put(bpf.FilterEndpoint{}, uint8(0)); !errors.Is(err, unix.EPERM) {
 		t.Fatalf("update: got %v, want EPERM", err)
 	}
 }
@@ -264,7 +266,6 @@ func TestProgramsOnAnAncestor(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			ancestor := newGroup(t)
-			// More than the first query has room for.
 			copies := 1
 			if c.flags == unix.BPF_F_ALLOW_MULTI {
 				copies = 10

@@ -1,4 +1,8 @@
 // Package sockdiag asks the kernel which socket is behind an address.
+//
+// It builds its requests with netlink's nl package, because the ready-made calls
+// give neither a socket's cgroup nor a Unix socket's file, and cannot list only
+// the listeners or only one port.
 package sockdiag
 
 import (
