@@ -134,7 +134,12 @@ func load(spec *ebpf.ProgramSpec, maps map[string]*ebpf.Map) (*ebpf.Program, err
 			}
 		}
 	}
-	return ebpf.NewProgram(spec)
+	// The library would try again after any error. Only the verifier's need a second load, for its log.
+	program, err := ebpf.NewProgramWithOptions(spec, ebpf.ProgramOptions{LogDisabled: true})
+	if errors.Is(err, unix.EACCES) || errors.Is(err, unix.EINVAL) {
+		return ebpf.NewProgram(spec)
+	}
+	return program, err
 }
 
 // install loads and attaches a program, and reads back what now runs at its hook.
