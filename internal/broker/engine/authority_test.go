@@ -8,6 +8,7 @@ import (
 
 	"agentsuite-provider/internal/broker/api"
 	"agentsuite-provider/internal/broker/policy"
+	"agentsuite-provider/internal/broker/store"
 )
 
 func TestGrantLifecycle(t *testing.T) {
@@ -160,4 +161,58 @@ func TestActivePolicyAboveANewMaximumGrantsNothing(t *testing.T) {
 	f.edit(basePolicy)
 	succeed(f, operator, api.PolicyReload, api.None{})
 	succeed(f, alice, api.FileWrite, f.write("app"))
+}
+
+// A reload can leave a job's terms resting on a grant that it did not start with.
+func TestJobEndsWithTheGrantThatReplacedItsPolicy(t *testing.T) {
+	f := newFixture(t)
+	f.edit(strings.ReplaceAll(basePolicy, "write: [", "write: [TOP/more, "))
+	succeed(f, operator, api.PolicyReload, api.None{})
+	id, j := f.grant(alice, f.more(60)), f.run(alice)
+	f.edit(basePolicy)
+	succeed(f, operator, api.PolicyReload, api.None{})
+	succeed(f, operator, api.GrantRevoke, id)
+	succeed(f, alice, api.JobCancel, api.ID{ID: j.ID})
+	f.wantEnd(alice, j, "was revoked")
+}
+
+func TestRevocationOutlivesAFailedWrite(t *testing.T) {
+	f := newFixture(t)
+	id := f.grant(alice, f.more(0))
+	broken, err := store.Open(f.top+"/closed.db", store.DefaultLimits())
+	must(t, err)
+	must(t, broken.Close())
+	use := func(s *store.Store) (previous *store.Store) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		previous, f.config.Store = f.config.Store, s
+		return previous
+	}
+	working := use(broken)
+	fail(f, api.Failed, operator, api.GrantRevoke, id)
+	use(working)
+	fail(f, api.Denied, alice, api.FileWrite, f.write("more"))
+	f.restart(nil)
+	fail(f, api.Denied, alice, api.FileWrite, f.write("more"))
+}
+
+func TestClockSetBackBeforeARestartExtendsNoGrant(t *testing.T) {
+	f := newFixture(t)
+	f.grant(alice, f.more(60))
+	f.pass(-time.Hour)
+	succeed(f, alice, api.FileWrite, f.write("app"))
+	f.restart(nil)
+	fail(f, api.Denied, alice, api.FileWrite, f.write("more"))
+	f.grant(alice, f.more(60))
+	f.restart(nil)
+	succeed(f, alice, api.FileWrite, f.write("more"))
+}
+
+func TestPaddingHidesNoCommandFromTheAudit(t *testing.T) {
+	f := newFixture(t)
+	succeed(f, alice, api.JobStart, api.Command{Command: strings.Repeat(" ", 60_000) + "payload", Dir: f.top + "/app"})
+	records := succeed(f, operator, api.AuditList, api.Page{})
+	if last := records[len(records)-1]; !strings.HasSuffix(last.Target, "payload") {
+		t.Errorf("the record of %s lacks the command", last.Operation)
+	}
 }

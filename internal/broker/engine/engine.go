@@ -4,6 +4,7 @@ package engine
 
 import (
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -43,6 +44,7 @@ type Engine struct {
 	policy     *policy.Policy
 	policyText []byte
 	grants     map[string]api.Grant
+	unrecorded []ending
 	jobs       map[string]*running
 	expiry     *time.Timer
 	stopped    bool
@@ -73,6 +75,9 @@ func (e *Engine) Stop() {
 	e.mu.Lock()
 	e.stopped = true
 	e.expiry.Stop()
+	if err := e.recordEndings(); err != nil {
+		slog.Error("cannot record a revocation", "error", err)
+	}
 	for _, j := range e.jobs {
 		j.cancel(errors.New("the broker stopped"))
 	}

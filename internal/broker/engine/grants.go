@@ -136,17 +136,40 @@ func (e *Engine) end(actor uint32, operation, why string, grants []api.Grant) er
 	for _, g := range grants {
 		delete(e.grants, g.ID)
 		for _, j := range e.jobs {
-			if slices.Contains(j.terms.Grants, g.ID) {
+			// After a reload, a job may rest on a grant that it did not start with.
+			if j.uid == g.UID && (slices.Contains(j.terms.Grants, g.ID) || !e.allows(j)) {
 				j.cancel(fmt.Errorf("grant %s %s", g.ID, why))
 			}
 		}
+		e.unrecorded = append(e.unrecorded, ending{g.ID, grantRecord(actor, operation, why, g)})
 	}
-	return e.update(func(tx store.Tx) (err error) {
-		for _, g := range grants {
-			err = errors.Join(err, tx.DeleteGrant(g.ID), tx.Audit(store.Authority, grantRecord(actor, operation, why, g)))
+	return e.recordEndings()
+}
+
+// ending is the end of a grant, and its audit record.
+type ending struct {
+	grant  string
+	record api.Record
+}
+
+// recordEndings keeps what it cannot write for the next try, because a restart
+// would bring those grants back.
+func (e *Engine) recordEndings() error {
+	if len(e.unrecorded) == 0 {
+		return nil
+	}
+	err := e.update(func(tx store.Tx) (err error) {
+		for _, end := range e.unrecorded {
+			err = errors.Join(err, tx.DeleteGrant(end.grant), tx.Audit(store.Authority, end.record))
 		}
 		return err
 	})
+	if err != nil {
+		e.schedule()
+		return fmt.Errorf("a grant has ended, but a restart would bring it back until the state can be written again: %w", err)
+	}
+	e.unrecorded = nil
+	return nil
 }
 
 func grantRecord(actor uint32, operation, what string, g api.Grant) api.Record {
@@ -160,6 +183,8 @@ func grantRecord(actor uint32, operation, what string, g api.Grant) api.Record {
 // expire ends the grants whose time is up by either clock: the monotonic one
 // stands still in suspend, and the wall clock can be set back.
 func (e *Engine) expire() (err error) {
+	// This failure was reported once, and must not stand in the way of further revocations.
+	_ = e.recordEndings()
 	now := e.config.Now()
 	for _, g := range e.matching(func(g api.Grant) bool {
 		return !g.Expires.IsZero() && (!now.Before(g.Expires) || !now.Round(0).Before(g.Expires))
@@ -170,9 +195,14 @@ func (e *Engine) expire() (err error) {
 }
 
 // schedule sets the timer for the next expiry, or a minute if that is sooner,
-// so as to notice a jump of the wall clock.
+// so as to notice a jump of the wall clock. A failed write is tried each second.
 func (e *Engine) schedule() {
-	if timed := e.matching(func(g api.Grant) bool { return !g.Expires.IsZero() }); len(timed) > 0 && !e.stopped {
+	timed := e.matching(func(g api.Grant) bool { return !g.Expires.IsZero() })
+	switch {
+	case e.stopped:
+	case len(e.unrecorded) > 0:
+		e.expiry.Reset(time.Second)
+	case len(timed) > 0:
 		e.expiry.Reset(min(timed[0].Expires.Sub(e.config.Now()), time.Minute))
 	}
 }
@@ -189,8 +219,8 @@ func (e *Engine) onExpiry() {
 	e.schedule()
 }
 
-// resumeGrants loads the grants. If the clock is behind the last update, nobody
-// knows how long the broker was down, so every grant with a term ends.
+// resumeGrants loads the grants. If the clock is behind any earlier update,
+// nobody knows how much time has passed, so every grant with a term ends.
 func (e *Engine) resumeGrants() error {
 	grants, grantsErr := store.View(e.config.Store, store.Tx.Grants)
 	last, clockErr := store.View(e.config.Store, store.Tx.Clock)
@@ -208,8 +238,11 @@ func (e *Engine) resumeGrants() error {
 		e.grants[g.ID] = g
 	}
 	e.schedule()
-	if now.Before(last) {
-		return e.end(uint32(os.Geteuid()), "grant.expire", "ended because the clock was set back", timed)
+	if !now.Before(last) {
+		return nil
 	}
-	return nil
+	if err := e.end(uint32(os.Geteuid()), "grant.expire", "ended because the clock was set back", timed); err != nil {
+		return err
+	}
+	return e.update(store.Tx.ResetClock)
 }

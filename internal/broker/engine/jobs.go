@@ -79,6 +79,12 @@ func (e *Engine) admit(uid uint32, command api.Command, cancel context.CancelCau
 	return j, nil
 }
 
+// allows reports whether a job would get all that it has if it started now.
+func (e *Engine) allows(j *running) bool {
+	terms, err := e.authorityLocked(j.uid).Job(j.command)
+	return err == nil && j.terms.Within(terms)
+}
+
 func (e *Engine) finish(j *running, end job.End) {
 	defer e.jobsLeft.Done()
 	j.cancel(nil)

@@ -74,7 +74,7 @@ func (e *Engine) conform(operator uint32) error {
 		return err != nil || !slices.Contains(e.config.Agents, g.UID)
 	}))
 	for _, j := range e.jobs {
-		if terms, err := e.authorityLocked(j.uid).Job(j.command); err != nil || !j.terms.Within(terms) {
+		if !e.allows(j) {
 			j.cancel(errors.New("the new policy allows less than it had"))
 		}
 	}

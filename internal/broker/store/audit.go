@@ -40,7 +40,10 @@ func (t Tx) Audit(class Class, r api.Record) error {
 		oldest, _ := ring.Cursor().First()
 		err = ring.Delete(oldest)
 	}
-	r.Time, r.Target, r.Detail = t.now, clip(r.Target), clip(r.Detail)
+	// What was done is kept whole, or padding would hide it. Its request had a limit.
+	if r.Time, r.Detail = t.now, clip(r.Detail); r.Outcome != "ok" {
+		r.Target = clip(r.Target)
+	}
 	return errors.Join(err, put(ring, number(r.Sequence), r))
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/binary"
 	"errors"
 
 	bolt "go.etcd.io/bbolt"
@@ -75,7 +76,8 @@ func (t Tx) EndRunningJobs(detail string) error {
 				return nil
 			}
 			job.State, job.Detail = api.Ended, detail
-			return put(b, []byte(stateKey), job)
+			record := api.Record{UID: binary.BigEndian.Uint32(uid), Operation: "job.end", Target: job.ID, Outcome: "ok", Detail: detail}
+			return errors.Join(put(b, []byte(stateKey), job), t.Audit(Action, record))
 		})
 	})
 }

@@ -97,7 +97,11 @@ type Tx struct {
 func (s *Store) Update(now time.Time, change func(Tx) error) error {
 	return s.db.Update(func(tx *bolt.Tx) error {
 		t := Tx{tx, s.limits, now}
-		if err := put(t.bucket(metaBucket), []byte("clock"), now); err != nil {
+		latest, err := t.Clock()
+		if err == nil && now.After(latest) {
+			err = t.ResetClock()
+		}
+		if err != nil {
 			return err
 		}
 		return change(t)
@@ -113,7 +117,10 @@ func View[T any](s *Store, read func(Tx) (T, error)) (result T, err error) {
 	return result, err
 }
 
-// Clock returns the time of the latest update.
+// ResetClock makes this update's time the latest, even if an earlier one's was later.
+func (t Tx) ResetClock() error { return put(t.bucket(metaBucket), []byte("clock"), t.now) }
+
+// Clock returns the latest time at which an update was made.
 func (t Tx) Clock() (time.Time, error) {
 	at, _, err := get[time.Time](t.bucket(metaBucket), []byte("clock"))
 	return at, err

@@ -112,3 +112,13 @@ func TestFileStopsGrowing(t *testing.T) {
 		}
 	}
 }
+
+func TestJobCutOffByACrashIsAudited(t *testing.T) {
+	s, _ := open(t)
+	must(t, s.Update(epoch, func(tx Tx) error { return tx.PutJob(7, api.Job{ID: "j", State: api.Running}, api.Content{}) }))
+	must(t, s.Update(epoch, func(tx Tx) error { return tx.EndRunningJobs("it died") }))
+	got, err := View(s, func(tx Tx) ([]api.Record, error) { return tx.Records(api.Page{}) })
+	if err != nil || len(got) != 1 || got[0].UID != 7 || got[0].Target != "j" || got[0].Detail != "it died" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
