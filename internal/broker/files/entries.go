@@ -83,15 +83,15 @@ func (s Scope) Remove(r api.Remove) (api.None, error) {
 	defer func() { _ = parent.Close() }()
 	if !r.Recursive {
 		err = parent.Remove(p.base)
-	} else if err = s.treeChangeable(p); err == nil {
+	} else if err = s.treeChangeable(p, isEnvironmentFile); err == nil {
 		err = parent.RemoveAll(p.base)
 	}
 	return api.None{}, errors.Join(err, p.dir.Sync())
 }
 
 // treeChangeable looks beneath a directory that is about to move or go. A
-// grant names a path, so a moved environment file could land under one.
-func (s Scope) treeChangeable(p *place) error {
+// grant names a path, so a protected file that moved could land under one.
+func (s Scope) treeChangeable(p *place, needsGrant func(string, *unix.Stat_t) bool) error {
 	if kind(&p.stat) != unix.S_IFDIR {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (s Scope) treeChangeable(p *place) error {
 		switch base := path.Base(name); {
 		case p.guard.seals(inodeOf(st)) || p.guard.pins(dir, base):
 			return errReserved(name)
-		case isEnvironment(base) && kind(st) != unix.S_IFDIR:
+		case needsGrant(base, st):
 			return s.Authority.Protected(name, plan.Write)
 		}
 		return nil
@@ -139,7 +139,7 @@ func (s Scope) move(from, to *place) error {
 			return err
 		}
 	}
-	if err := s.treeChangeable(from); err != nil {
+	if err := s.treeChangeable(from, isProtected); err != nil {
 		return err
 	}
 	err := unix.Renameat2(int(from.dir.Fd()), from.base, int(to.dir.Fd()), to.base, unix.RENAME_NOREPLACE)
@@ -155,7 +155,7 @@ func moveAcross(from, to *place) error {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	if _, err := to.replace(f, &from.stat, api.MaxCopy); err != nil {
+	if _, err := to.replace(f, &from.stat, from.object, api.MaxCopy); err != nil {
 		return err
 	}
 	return unix.Unlinkat(int(from.dir.Fd()), from.base, 0)

@@ -328,3 +328,31 @@ func TestSearchIsBounded(t *testing.T) {
 		}
 	}
 }
+
+// A moved file could land under another's grant, or slip past a job's search.
+func TestHardLinkedFileDoesNotMoveWithItsDirectory(t *testing.T) {
+	tr := newTree(t, "rw/d/linked => out/secret")
+	tr.Authority.Grants = []api.Grant{{Ask: api.Ask{File: tr.top + "/rw/harmless/linked", Access: "read"}}}
+	tr.refuse(t, "protected file", "move rw/d rw/harmless")
+	tr.allow(t, "remove_recursive rw/d")
+}
+
+func TestReplacedFileKeepsItsACL(t *testing.T) {
+	// The owner and uid 12345 may read and write; the file's group may not.
+	const acl = "\x02\x00\x00\x00" + "\x01\x00\x06\x00\xff\xff\xff\xff" + "\x02\x00\x06\x00\x39\x30\x00\x00" +
+		"\x04\x00\x00\x00\xff\xff\xff\xff" + "\x10\x00\x06\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
+	tr := newTree(t, "rw/shared", "rw/d/private")
+	err := unix.Setxattr(tr.top+"/rw/shared", "system.posix_acl_access", []byte(acl), 0)
+	if err == unix.EOPNOTSUPP {
+		t.Skip("the temporary directory has no ACLs")
+	}
+	must(t, err)
+	must(t, unix.Setxattr(tr.top+"/rw/d", "system.posix_acl_default", []byte(acl), 0))
+	tr.allow(t, "write rw/shared", "patch rw/d/private private")
+	for name, want := range map[string]string{"/rw/shared": acl, "/rw/d/private": ""} {
+		got := make([]byte, 256)
+		if n, _ := unix.Getxattr(tr.top+name, "system.posix_acl_access", got); string(got[:max(n, 0)]) != want {
+			t.Errorf("%s has the ACL %q, want %q", name, got[:max(n, 0)], want)
+		}
+	}
+}

@@ -25,10 +25,14 @@ func isEnvironment(name string) bool {
 		!slices.Contains([]string{".env.example", ".env.sample", ".env.template"}, name)
 }
 
-// isProtected judges an entry by its name and, if it exists, its metadata.
 // A directory called .env is a Python environment, and holds no secret.
+func isEnvironmentFile(name string, st *unix.Stat_t) bool {
+	return isEnvironment(name) && kind(st) != unix.S_IFDIR
+}
+
+// isProtected judges an entry by its name and, if it exists, its metadata.
 func isProtected(name string, st *unix.Stat_t) bool {
-	return isEnvironment(name) && kind(st) != unix.S_IFDIR || kind(st) == unix.S_IFREG && st.Nlink > 1
+	return isEnvironmentFile(name, st) || kind(st) == unix.S_IFREG && st.Nlink > 1
 }
 
 // Protected returns the protected files beneath roots, for a job to be denied.
@@ -45,26 +49,42 @@ func Protected(roots []string) (found []string, err error) {
 		found = append(found, name)
 		return nil
 	}}
-	for _, root := range roots {
-		dir, err := openDirectory(root)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
+	err = w.walkRoots(roots)
+	return found, err
+}
+
+// SetID returns the set-uid and set-gid files beneath roots.
+func SetID(roots []string) (found []string, err error) {
+	w := walker{visit: func(_ inode, name string, st *unix.Stat_t) error {
+		if kind(st) == unix.S_IFREG && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+			found = append(found, name)
 		}
-		if err != nil {
-			return nil, err
-		}
-		err = w.walk(dir, ".", root, 0)
-		if err := errors.Join(err, dir.Close()); err != nil {
-			return nil, err
-		}
-	}
-	return found, nil
+		return nil
+	}}
+	err = w.walkRoots(roots)
+	return found, err
 }
 
 // walker visits trees by descriptor, following no symlink.
 type walker struct {
 	visit func(dir inode, name string, st *unix.Stat_t) error
 	seen  int
+}
+
+func (w *walker) walkRoots(roots []string) error {
+	for _, root := range roots {
+		dir, err := openDirectory(root)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(w.walk(dir, ".", root, 0), dir.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // walk visits all beneath the directory base of parent, whose path is name.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -65,12 +66,13 @@ func (s Scope) put(action, name string, content io.Reader, mode uint32, limit in
 	} else if kind(&like) != unix.S_IFREG {
 		return api.Digest{}, errIrregular(p.name)
 	}
-	return p.replace(content, &like, limit)
+	return p.replace(content, &like, p.object, limit)
 }
 
 // replace puts a new file at the place in one durable step, with like's owner
-// and permissions. Set-id bits never carry over to an agent's content.
-func (p *place) replace(content io.Reader, like *unix.Stat_t, limit int64) (digest api.Digest, err error) {
+// and permissions, and the ACL of original if there is one. Set-id bits never
+// carry over to an agent's content.
+func (p *place) replace(content io.Reader, like *unix.Stat_t, original *os.File, limit int64) (digest api.Digest, err error) {
 	temporary := ".agentsuite-" + rand.Text()
 	if isProtected(p.base, &p.stat) || p.viaEnvironment {
 		temporary = ".env" + temporary
@@ -81,7 +83,7 @@ func (p *place) replace(content io.Reader, like *unix.Stat_t, limit int64) (dige
 	}
 	dir := int(p.dir.Fd())
 	if digest, err = transfer(f, content, limit); err == nil {
-		err = errors.Join(f.Chown(int(like.Uid), int(like.Gid)), f.Chmod(fs.FileMode(like.Mode&0o777)), f.Sync())
+		err = errors.Join(f.Chown(int(like.Uid), int(like.Gid)), copyACL(f, original), f.Chmod(fs.FileMode(like.Mode&0o777)), f.Sync())
 	}
 	if err = errors.Join(err, f.Close()); err == nil {
 		err = pathError("replace", p.name, unix.Renameat(dir, temporary, dir, p.base))
@@ -91,4 +93,24 @@ func (p *place) replace(content io.Reader, like *unix.Stat_t, limit int64) (dige
 		return digest, err
 	}
 	return digest, p.dir.Sync()
+}
+
+// copyACL gives to the very ACL of from, and none of its directory's. The mode
+// alone would give the file's group all that the ACL gave to anyone.
+func copyACL(to, from *os.File) error {
+	if from == nil {
+		return nil
+	}
+	const attribute, maxSize = "system.posix_acl_access", 1 << 16
+	acl := make([]byte, maxSize)
+	n, err := unix.Getxattr(descriptorPath(from), attribute, acl)
+	switch err {
+	case nil:
+		err = unix.Fsetxattr(int(to.Fd()), attribute, acl[:n], 0)
+	case unix.ENODATA, unix.EOPNOTSUPP:
+		if err = unix.Fremovexattr(int(to.Fd()), attribute); err == unix.ENODATA || err == unix.EOPNOTSUPP {
+			return nil
+		}
+	}
+	return pathError("copy the ACL of", from.Name(), err)
 }

@@ -128,6 +128,13 @@ func TestFilesOfAJob(t *testing.T) {
 	}
 }
 
+func TestAdminJobCannotRewriteASetIDProgram(t *testing.T) {
+	s := newSite(t)
+	harness.Succeed(t, harness.Modes()[1].Bare("sh", "-ec", "cd $0; chmod 777 .; echo text | tee plain program; chmod 4755 program", s.top+"/rw"))
+	s.Terms.Admin = true
+	s.try(map[string]bool{"true 3<> plain": true, "grep text program": true, "true 3<> program": false, "ls /var/lib": false})
+}
+
 func TestEndsOfAJob(t *testing.T) {
 	s := newSite(t)
 	if end, output := s.run("echo out > /dev/stdout; echo err >&2; exit 7"); end != (End{Status: 7}) || output != "out\nerr\n" {

@@ -66,11 +66,18 @@ func (o order) run(ready func() error) (sandbox.Outcome, error) {
 	if err != nil {
 		return sandbox.Outcome{}, err
 	}
+	p := planFor(t, protected, o.Reserved)
 	if t.Admin {
 		t.User = "0"
+		// A write through a shared mapping leaves a file's set-id bits in place.
+		programs, err := files.SetID(t.Write)
+		if err != nil {
+			return sandbox.Outcome{}, err
+		}
+		p = p.Intersect(readOnly(programs))
 	}
 	return sandbox.Run(sandbox.Request{
-		Plan: planFor(t, protected, o.Reserved),
+		Plan: p,
 		Argv: []string{"/bin/sh", "-c", "--", t.Command},
 		// A job has no /tmp unless a root holds it, but its /dev/shm is its own.
 		Env:     []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8", "TMPDIR=/dev/shm"},

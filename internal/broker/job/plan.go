@@ -44,6 +44,18 @@ func planFor(t authority.Terms, protected, reserved []string) plan.Plan {
 	return p
 }
 
+// readOnly returns a plan that only keeps some files from being written.
+func readOnly(names []string) plan.Plan {
+	if len(names) == 0 {
+		return plan.Plan{}
+	}
+	layer := plan.FileLayer{Source: source, Default: plan.Write}
+	for _, name := range names {
+		layer.Rules = append(layer.Rules, plan.FileRule{Path: name, Access: plan.Read})
+	}
+	return plan.Plan{Files: []plan.FileLayer{layer}}
+}
+
 // networkPlan leaves plain IPv4 endpoints to the kernel, where any program can
 // dial them. Any other destination needs the gateway, which then serves them all.
 func networkPlan(n policy.Network) plan.Plan {
