@@ -15,9 +15,12 @@ func (p *Policy) Describe() []string {
 	say("read roots", "%s", quoted(p.Read))
 	say("write roots", "%s", quoted(p.Write))
 	say("file actions", "%s", listed(p.FileActions))
-	for _, kind := range []Kind{Service, Container} {
-		say(kind.Key, "%s", p.describeSection(kind))
+	say(Service.Key, "%s", p.describeSection(Service))
+	bare := slices.DeleteFunc(slices.Concat(p.Services.Inspect, p.Services.Manage), func(name string) bool { return strings.ContainsAny(name, ".*?[") })
+	if len(bare) > 0 {
+		say("", "no unit matches %s: a name needs its type, such as .service", quoted(bare))
 	}
+	say(Container.Key, "%s", p.describeSection(Container))
 	if s := p.Shell; s.Enabled {
 		say("shell", "as %q, starting in %s", s.RunAs, quoted(s.Dirs))
 		say("job limits", "%v, %d bytes of output, %d bytes of memory, %d tasks", s.MaxRuntime, s.MaxOutput, s.MaxMemory, s.MaxTasks)

@@ -70,6 +70,11 @@ func document(text []byte, problems *[]Problem) (top value, ok bool) {
 		if err != nil {
 			if syntax, ok := errors.AsType[*yaml.LoadError](err); ok {
 				top.line, err = max(syntax.Mark.Line, 1), errors.New(syntax.Message)
+				// A fault in the encoding comes with an offset, and no line.
+				if syntax.Stage == yaml.ReaderStage {
+					top.line = 1 + bytes.Count(text[:min(syntax.Mark.Index, len(text))], []byte("\n"))
+					err = fmt.Errorf("%w; save it as UTF-8 text", err)
+				}
 			}
 			top.refuse("not valid YAML: %v", err)
 			return top, false
@@ -220,7 +225,7 @@ func (h Host) shell(v value) Shell {
 		MaxMemory:  f["max_memory_bytes"].limit(512<<20, 1<<62),
 		MaxTasks:   f["max_tasks"].limit(100, 1<<21),
 	}
-	if s.RunAs == "root" {
+	if name, _, _ := strings.Cut(s.RunAs, ":"); name == "root" || name == "0" {
 		f["run_as"].refuse("cannot be root; a job runs as uid 0 only under a %s grant", ShellAdmin)
 	}
 	return s

@@ -48,6 +48,9 @@ func TestRefusals(t *testing.T) {
 		{"- a\n", 1, "", "must be a mapping"},
 		{head + "shell: {\n", 4, "", "not valid YAML"},
 		{head + "shell:\n\tenabled: true\n", 4, "", "not valid YAML"},
+		{head + "\n# caf\xe9 au lait\n", 4, "", "save it as UTF-8"},
+		{"\ufeffversion: 1\r\nmode: scoped\r\n\x1a", 3, "", "control characters"},
+		{head + "shell: {run_as: '0:5'}\n", 3, "shell.run_as", "cannot be root"},
 		{head + "---\nshell: {}\n", 4, "", "second YAML document"},
 		{head + "#" + strings.Repeat("x", MaxBytes), 1, "", "larger than"},
 		{head + "shell: " + strings.Repeat("[", 100_000), 3, "", "not valid YAML"},
@@ -180,6 +183,13 @@ func TestMeaning(t *testing.T) {
 		}
 	}
 	if got := strings.Join(p.Describe(), "\n"); !strings.Contains(got, `status on "app-*"; restart, reload on "app-*"`) {
+		t.Errorf("described as\n%s", got)
+	}
+}
+
+func TestUnitNameWithoutATypeIsPointedOut(t *testing.T) {
+	got := strings.Join(mustParse(t, head+"services: {manage: [nginx, app.service, 'web*'], actions: [restart]}\n").Describe(), "\n")
+	if !strings.Contains(got, `no unit matches "nginx":`) {
 		t.Errorf("described as\n%s", got)
 	}
 }
