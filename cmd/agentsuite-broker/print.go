@@ -61,7 +61,7 @@ func printPolicy(p api.Policy) error { return printLine(strings.Join(p.Grants, "
 func printGrants(grants []api.Grant) error {
 	rows := [][]string{{"ID", "AGENT", "STATE", "UNTIL", "GIVES", "REASON"}}
 	for _, g := range grants {
-		agent, state, until := strconv.FormatUint(uint64(g.UID), 10), "pending", "revoked"
+		agent, state, until := strconv.FormatUint(uint64(g.UID), 10), "pending", "no end"
 		if account, err := user.LookupId(agent); err == nil {
 			agent = account.Username
 		}

@@ -24,7 +24,7 @@ features: {full_mode_enabled: true}
 filesystem: {read: [/srv/app/**, /etc/agentsuite-broker], write: [/srv/app/**]}
 network: {mode: allowlist, destinations: [DESTINATION]}
 services: {manage: [own.service], actions: ["*"]}
-docker: {manage: [own], actions: [inspect, logs, restart]}
+docker: {manage: [own], actions: ["*"]}
 shell: {enabled: true, run_as: runner, cwd_roots: [/srv/app], max_output_bytes: 4096}
 privilege: {admin: broker-only}
 `
@@ -37,7 +37,7 @@ ln -sf "$AGENTSUITE_BIN_DIR/agentsuite-broker" /usr/bin/
 echo 'BROKER_OPTIONS="--agent agent --ceiling /srv"' > /etc/default/agentsuite-broker
 cp ../../packaging/agentsuite-broker.service ../../packaging/agentsuite-broker.socket /etc/systemd/system/
 for name in own other; do
-	printf '[Service]\nExecStart=/bin/sh -c "echo up; exec sleep infinity"\n' > /etc/systemd/system/$name.service
+	printf '[Service]\nExecStart=/bin/sh -c "echo up; exec sleep infinity"\nExecReload=touch /srv/more/reloaded\n[Install]\nWantedBy=multi-user.target\n' > /etc/systemd/system/$name.service
 done
 systemctl start own other`
 
@@ -180,10 +180,25 @@ func (g guest) restartsOnlyItsOwn(noun, suffix, rule, observe string) {
 
 func (g guest) services() {
 	g.restartsOnlyItsOwn("service", ".service", "services.manage", "systemctl show --value -p InvocationID own other")
+	const link = "/etc/systemd/system/multi-user.target.wants/own.service"
+	for _, c := range [][3]string{
+		{"reload", `"running"`, "test -f /srv/more/reloaded"},
+		{"stop", `"inactive"`, "test ! -e /sys/fs/cgroup/system.slice/own.service"},
+		{"start", `"running"`, "grep -q . /sys/fs/cgroup/system.slice/own.service/cgroup.procs"},
+		{"enable", `"enabled": "enabled"`, "test -L " + link},
+		{"disable", `"enabled": "disabled"`, "test ! -L " + link},
+	} {
+		g.agent(0, c[1], "service", c[0], "own.service")
+		g.shell(c[2])
+	}
 }
 
 func (g guest) containers() {
 	g.restartsOnlyItsOwn("container", "", "docker.manage", `curl -s --unix-socket /run/docker.sock 'http://docker/containers/{own,other}/json' | grep -o '"StartedAt":"[^"]*'`)
+	for _, c := range [][2]string{{"stop", "exited"}, {"start", "running"}} {
+		g.agent(0, c[1], "container", c[0], "own")
+		g.shell(`curl -s --unix-socket /run/docker.sock http://docker/containers/own/json | grep '"Status":"` + c[1] + `"'`)
+	}
 }
 
 func (g guest) jobFiles() {

@@ -34,6 +34,8 @@ type Unit struct {
 	Load        string `json:"load"`
 	Active      string `json:"active"`
 	Sub         string `json:"sub"`
+	// Enabled is as `systemctl is-enabled` gives it. A listing leaves it out.
+	Enabled string `json:"enabled,omitempty"`
 }
 
 // Container is the state of a container. Its configuration is left out,

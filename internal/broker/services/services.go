@@ -79,7 +79,13 @@ func status(ctx context.Context, conn *dbus.Conn, name string) (api.Unit, error)
 	if len(found) != 1 || found[0].LoadState == "not-found" && found[0].ActiveState == "inactive" {
 		return api.Unit{}, api.Errorf(api.NotFound, "systemd has no unit %s", name)
 	}
-	return unit(found[0]), nil
+	state := unit(found[0])
+	enabled, err := conn.GetUnitPropertyContext(ctx, name, "UnitFileState")
+	if err != nil {
+		return state, api.Errorf(api.Unavailable, "cannot look up %s: %v", name, err)
+	}
+	state.Enabled, _ = enabled.Value.Value().(string)
+	return state, nil
 }
 
 func unit(u dbus.UnitStatus) api.Unit {
