@@ -69,6 +69,8 @@ func TestCallersAreWhoTheKernelSays(t *testing.T) {
 	expect(t, b.cli(alice, "revoke", id), 0, "")
 	expect(t, b.cli(alice, "file", "mkdir", "more/e"), 3, "filesystem.write")
 	expect(t, b.cli(root, "operator", "audit"), 0, "uid=61004 grant.approve ok")
+	id = expect(t, b.cli(alice, "request", "--root", "more", "--permanent"), 0, "")
+	expect(t, b.cli(olivia, "operator", "approve", id), 0, "no end")
 }
 
 // Even with the operators' socket allowed by mistake, uid 0 without

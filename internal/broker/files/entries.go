@@ -2,6 +2,7 @@ package files
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"os/user"
@@ -25,6 +26,8 @@ func (s Scope) Mkdir(r api.Path) (api.None, error) {
 	if err != nil {
 		return api.None{}, err
 	}
+	editing.Lock()
+	defer editing.Unlock()
 	return api.None{}, s.mkdirAll(name, root, guard)
 }
 
@@ -48,7 +51,7 @@ func (s Scope) mkdirAll(name, root string, guard guard) error {
 	if guard.pins(inodeOf(&p.dirStat), p.base) {
 		return errReserved(p.name)
 	}
-	// Another request may have made it meanwhile; the open below tells.
+	// A job may have made it meanwhile; the open below tells.
 	if err := unix.Mkdirat(int(p.dir.Fd()), p.base, 0o755); err != nil && (err != unix.EEXIST || p.object != nil) {
 		return pathError("mkdir", p.name, err)
 	}
@@ -56,7 +59,8 @@ func (s Scope) mkdirAll(name, root string, guard guard) error {
 	if err != nil {
 		return err
 	}
-	if int(st.Uid) == os.Geteuid() {
+	// A job may have renamed another of root's directories to this name.
+	if _, readErr := made.Readdirnames(1); readErr == io.EOF && int(st.Uid) == os.Geteuid() {
 		err = made.Chown(int(p.dirStat.Uid), int(p.dirStat.Gid))
 	}
 	return errors.Join(err, made.Close(), p.dir.Sync())

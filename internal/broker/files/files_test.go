@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -354,5 +355,34 @@ func TestReplacedFileKeepsItsACL(t *testing.T) {
 		if n, _ := unix.Getxattr(tr.top+name, "system.posix_acl_access", got); string(got[:max(n, 0)]) != want {
 			t.Errorf("%s has the ACL %q, want %q", name, got[:max(n, 0)], want)
 		}
+	}
+}
+
+// A job may rename root's directory into place while mkdir makes that name.
+func TestMkdirGivesAwayNoOtherDirectory(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a directory to another user")
+	}
+	tr := newTree(t, "rw/locked/secret")
+	must(t, os.Chown(tr.top+"/rw", 54321, 54321))
+	locked, err := os.Open(tr.top + "/rw/locked")
+	must(t, err)
+	defer func() { _ = locked.Close() }()
+	var stop atomic.Bool
+	var job sync.WaitGroup
+	job.Go(func() {
+		for !stop.Load() {
+			_ = unix.Rename(tr.top+"/rw/locked", tr.top+"/rw/new")
+			_ = unix.Rename(tr.top+"/rw/new", tr.top+"/rw/locked")
+		}
+	})
+	for range 200 {
+		_, _ = tr.do("mkdir rw/new")
+	}
+	stop.Store(true)
+	job.Wait()
+	var st unix.Stat_t
+	if must(t, unix.Fstat(int(locked.Fd()), &st)); st.Uid != 0 {
+		t.Errorf("it now belongs to uid %d", st.Uid)
 	}
 }

@@ -14,7 +14,8 @@ import (
 	"agentsuite-provider/internal/broker/api"
 )
 
-// editing keeps a patch from undoing an edit made between its read and its write.
+// editing keeps a patch from undoing an edit made between its read and its
+// write, and a new directory empty until it has its owner.
 var editing sync.Mutex
 
 // Write replaces or creates a file.
