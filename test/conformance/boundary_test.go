@@ -255,6 +255,23 @@ func TestCallsThatNeverReachTheKernel(t *testing.T) {
 	})
 }
 
+// A kernel answers ENOSYS too, so an outer filter stands in for one that has the
+// calls. Of two filters that fail a call, the later gives the errno.
+func TestUnknownCalls(t *testing.T) {
+	const future, x32 = 1000, 1 << 30
+	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
+		known, unknown := unix.SYS_SYNCFS, []int{future, x32 | unix.SYS_GETPID}
+		argv := []string{probePath()}
+		for _, call := range append(unknown, known) {
+			argv = append(argv, "sys", num(call), ";")
+		}
+		exit := harness.Finish(t, without(mode, unix.EIO, append(unknown, known), options, argv...))
+		if !strings.HasSuffix(exit.Stdout, "ENOSYS \"-1\"\nENOSYS \"-1\"\nEIO \"-1\"\n") {
+			t.Errorf("want ENOSYS twice and then the outer filter's EIO, got %s", exit)
+		}
+	})
+}
+
 func TestOtherTerminalsAreOutOfReach(t *testing.T) {
 	somePlans(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		master, other, err := pty.Open()

@@ -139,6 +139,14 @@ var socketCases = []egressCase{
 	{"IP_OPTIONS with high bits", 0, 0, func(c *calls) { c.option(c.tcp(), highBits, highBits|unix.IP_OPTIONS, "\x01\x01\x01\x01") }},
 }
 
+// Not every kernel lets a user set these, so the descriptor is bad: EBADF shows
+// that the kernel was asked.
+var divertingOptions = [][]string{
+	sys(unix.SYS_SETSOCKOPT, "-1", num(unix.IPPROTO_TCP), num(unix.TCP_ULP), str("smc"), "3"),
+	sys(unix.SYS_SETSOCKOPT, "-1", num(unix.IPPROTO_IPV6), num(unix.IPV6_RTHDR), null, "0"),
+	sys(unix.SYS_SETSOCKOPT, "-1", num(unix.IPPROTO_IPV6), num(unix.IPV6_2292PKTOPTIONS), null, "0"),
+}
+
 // eachEgress runs test on the test network. Root's modes are covered by eBPF
 // and the other by the mediator, which named paths bring into all of them.
 func eachEgress(t *testing.T, test func(t *testing.T, mode harness.Mode, options []string)) {
@@ -170,6 +178,11 @@ func TestEgressIsDenied(t *testing.T) {
 			}
 			wantEqual(t, ec.name+": packets sent", sent.attempts(), 0)
 		}
+		for _, option := range divertingOptions {
+			if got := probe.Do(option...).Errno; got == unix.EBADF {
+				t.Errorf("%q reached the kernel", option)
+			}
+		}
 	})
 }
 
@@ -177,6 +190,9 @@ func TestEgressIsDenied(t *testing.T) {
 func TestEgressControls(t *testing.T) {
 	newHosts(t)
 	user, root, sent := harness.Modes()[0].Unconfined(t), rootProbe(t), tap(t)
+	for _, option := range divertingOptions {
+		wantErrno(t, unix.EBADF, user, option...)
+	}
 	for i, ec := range append(egressCases, socketCases...) {
 		control := user
 		if ec.traits&privileged != 0 {
