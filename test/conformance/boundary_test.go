@@ -3,9 +3,11 @@ package conformance
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
@@ -14,10 +16,26 @@ import (
 	"agentsuite-provider/test/harness"
 )
 
+// withRootsGroups gives root the supplementary group that a login does.
+func withRootsGroups(mode harness.Mode, cmd *exec.Cmd) *exec.Cmd {
+	if mode.Privileged {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Groups: []uint32{0}}
+	}
+	return cmd
+}
+
 func TestCredentials(t *testing.T) {
 	somePlans(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
-		probe := mode.Confined(t, options...)
+		cmd := withRootsGroups(mode, mode.Run(options, probePath(), "-"))
+		if mode.Privileged { // These would outlast an exec.
+			cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_NET_RAW}
+		}
+		probe := harness.Attach(t, cmd)
 		status := probe.Must("read", "/proc/self/status")
+		if changed := mode.Privileged && mode.UID != 0; changed && !strings.Contains(status, fmt.Sprintf("Groups:\t%d \n", mode.GID)) {
+			t.Errorf("root's groups remain:\n%s", status)
+		}
+		wantEqual(t, "init has no capability", strings.Contains(probe.Must("read", "/proc/1/status"), "CapPrm:\t0000000000000000"), true)
 		for _, line := range []string{
 			fmt.Sprintf("Uid:\t%[1]d\t%[1]d\t%[1]d\t%[1]d", mode.UID), fmt.Sprintf("Gid:\t%[1]d\t%[1]d\t%[1]d\t%[1]d", mode.GID), "NoNewPrivs:\t1",
 			"CapInh:\t0000000000000000", "CapPrm:\t0000000000000000", "CapBnd:\t0000000000000000", "CapAmb:\t0000000000000000",
@@ -117,6 +135,8 @@ func TestOtherProcessesAreOutOfReach(t *testing.T) {
 			wantEqual(t, "control: "+name, try(control, func(c *calls) { way(c, child) }), 0)
 		}
 		wantDenied(t, probe, sys(unix.SYS_PTRACE, num(unix.PTRACE_SEIZE), "1", "0", "0")...)
+		// This link leads to the host's mounts. Followed, it would give ETXTBSY or EROFS.
+		wantErrno(t, unix.EACCES, probe, "open", "/proc/1/exe", num(unix.O_WRONLY))
 		for _, pid := range []string{child, num(cmd.Process.Pid)} {
 			wantErrno(t, unix.ESRCH, probe, sys(unix.SYS_KILL, pid, "0")...)
 		}
@@ -189,6 +209,7 @@ func TestRawDevices(t *testing.T) {
 		wantDenied(t, probe, mknod...)
 		control.Must(mknod...)
 		wantUnsafe(t, mode, openFile(t, disk, os.O_RDWR), options)
+		wantUnsafe(t, mode, openFile(t, nodes+"/fuse", os.O_RDWR), options)
 
 		allowed := mode.Confined(t, append(options, "--allow-device", nodes+"/fuse")...)
 		allowed.Must("open", nodes+"/fuse", num(unix.O_RDWR))

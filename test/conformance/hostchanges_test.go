@@ -231,3 +231,16 @@ func TestHostMakesAndRemovesAMissingAncestor(t *testing.T) {
 		wantEqual(t, "status", probe.Wait().Code(), hostChanged)
 	})
 }
+
+// A link that the command cannot change needs no mediator, but still needs watching.
+func TestHostRepointsALinkOnTheWay(t *testing.T) {
+	needRoot(t, "a directory of another user")
+	someModes(t, func(t *testing.T, mode harness.Mode) {
+		dir := mode.TempDir(t)
+		mode.Populate(t, dir, "one/hooks/", "two/hooks/", "fixed/current -> ../one", "next -> ../two")
+		harness.Check(t, os.Chown(dir+"/fixed", 1234, 1234))
+		probe := mode.Confined(t, "--deny-write", dir+"/fixed/current/hooks")
+		harness.Check(t, os.Rename(dir+"/next", dir+"/fixed/current"))
+		wantEqual(t, "status", probe.Wait().Code(), hostChanged)
+	})
+}

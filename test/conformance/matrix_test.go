@@ -24,10 +24,15 @@ func turn(t *testing.T) int { return int(crc32.ChecksumIEEE([]byte(t.Name()))>>8
 // someModes is harness.EachMode, but takes one mode under -short.
 func someModes(t *testing.T, test func(*testing.T, harness.Mode)) {
 	modes := harness.Modes()
-	for i, mode := range modes {
-		if !testing.Short() || i == turn(t)%len(modes) {
-			t.Run(mode.Name, func(t *testing.T) { test(t, mode) })
-		}
+	if testing.Short() {
+		modes = modes[turn(t)%len(modes):][:1]
+	}
+	inModes(t, modes, test)
+}
+
+func inModes(t *testing.T, modes []harness.Mode, test func(*testing.T, harness.Mode)) {
+	for _, mode := range modes {
+		t.Run(mode.Name, func(t *testing.T) { test(t, mode) })
 	}
 }
 

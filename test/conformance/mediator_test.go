@@ -97,7 +97,7 @@ func TestMediatorHasOnlyTheUsersRights(t *testing.T) {
 			options = append(options, "--deny-write", dir+"/closed/open/absent")
 		}
 		before := harness.Snapshot(t, dir)
-		probe := mode.Confined(t, append(options, "--deny-network", "--allow-unix", dir+"/theirs/agent")...)
+		probe := harness.Attach(t, withRootsGroups(mode, mode.Run(append(options, "--deny-network", "--allow-unix", dir+"/theirs/agent"), probePath(), "-")))
 		user, root := mode.Unconfined(t), rootProbe(t)
 		user.Must("dropcaps")
 		for _, session := range []*harness.Session{probe, user, root} {

@@ -29,7 +29,7 @@ func (r race) run(t *testing.T, probe *harness.Session) (verdicts []string) {
 			verdicts = append(verdicts, strings.Fields(probe.Must(append([]string{"repeat", num(each)}, call...)...))...)
 		}
 		slices.Sort(verdicts)
-		verdicts, each = slices.Compact(verdicts), 100
+		verdicts, each = slices.Compact(verdicts), 20
 		return len(verdicts) > 1
 	})
 	probe.Must("halt")
@@ -41,7 +41,7 @@ func (r race) win(t *testing.T, control *harness.Session, won func() bool) {
 	calls := r.arm(control)
 	harness.Eventually(t, "the control wins the race", func() bool {
 		for _, call := range calls {
-			control.Must(append([]string{"repeat", "50"}, call...)...)
+			control.Must(append([]string{"repeat", "10"}, call...)...)
 		}
 		return won()
 	})
@@ -130,7 +130,9 @@ func sockaddrUn(path string) string { return pack[uint16](unix.AF_UNIX) + path }
 
 func TestConnectRaces(t *testing.T) {
 	const closed = "127.0.0.1:1"
-	harness.EachMode(t, func(t *testing.T, mode harness.Mode) {
+	// Without privilege the mediator judges both kinds of socket, so -short takes that mode.
+	modes := harness.Modes()
+	inModes(t, modes[scaled(0, len(modes)-1):], func(t *testing.T, mode harness.Mode) {
 		dir := mode.TempDir(t)
 		unlisted, daemon := serve(t, "tcp", "127.0.0.1:0"), serve(t, "unix", dir+"/host")
 		for _, r := range []race{

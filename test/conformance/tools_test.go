@@ -120,7 +120,8 @@ func TestRealWork(t *testing.T) {
 	modes := harness.Modes()
 	for i, job := range jobs {
 		for j, mode := range modes {
-			if (job.slow || testing.Short()) && j != (i+2)%len(modes) {
+			// Under -short, each kernel takes every other job.
+			if testing.Short() && (i+landlockABI()/4)%2 != 0 || (job.slow || testing.Short()) && j != (i+2)%len(modes) {
 				continue
 			}
 			t.Run(job.name+"/"+mode.Name, func(t *testing.T) {
