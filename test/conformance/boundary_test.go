@@ -66,7 +66,7 @@ func TestCallerOfSudoIsTheDefaultUser(t *testing.T) {
 func TestCallsThatWouldUndoTheSandbox(t *testing.T) {
 	const newTime = 0x80 // Only clone3 can ask for it.
 	ring := sys(unix.SYS_IO_URING_SETUP, "1", out(120))
-	eachPlan(t, func(t *testing.T, mode harness.Mode, p project, options []string) {
+	eachPlan(t, func(t *testing.T, mode harness.Mode, _ project, options []string) {
 		probe, control := mode.Confined(t, options...), mode.Unconfined(t)
 		for _, way := range [][]string{
 			{"clone", num(unix.CLONE_NEWUSER), "echo"},
@@ -82,11 +82,8 @@ func TestCallsThatWouldUndoTheSandbox(t *testing.T) {
 		}
 		wantErrno(t, unix.ENOSYS, probe, sys(unix.SYS_CLONE3, null, "0")...)
 		wantErrno(t, unix.EINVAL, control, sys(unix.SYS_CLONE3, null, "0")...)
-		// Where calls are trapped, a listener of its own could continue them.
-		if slices.Contains(options, p.absent) || landlockABI() < landlockUnix {
-			wantDenied(t, probe, "listener")
-			control.Must("listener")
-		}
+		wantDenied(t, probe, "listener")
+		control.Must("listener")
 		// A filter of the command's own only tightens, and programs rely on it.
 		probe.Must("fail", num(int(unix.EIO)), callList(unix.SYS_SYNCFS))
 	})

@@ -86,6 +86,18 @@ var routes = []route{
 		},
 	},
 	{
+		name: "ancestor renamed through a mount that does not show the file",
+		before: func(s scene) {
+			mount(s.t, "tmpfs", s.parent(), "tmpfs", 0, "")
+			s.mode.Populate(s.t, s.parent(), "guard/file")
+			bind(s.t, s.dir, s.other())
+		},
+		reach: func(c *calls, s scene) string {
+			c.do("rename", s.other()+"/top", s.other()+"/moved")
+			return s.dir + "/moved/parent/guard/file"
+		},
+	},
+	{
 		name:   "second mount of an ancestor",
 		before: func(s scene) { bind(s.t, s.dir+"/top", s.other()) },
 		reach:  func(_ *calls, s scene) string { return s.other() + "/parent/guard/file" },

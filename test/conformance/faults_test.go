@@ -30,6 +30,13 @@ func harmless(call, firstArgument int) bool {
 	return call == unix.SYS_PRCTL && slices.Contains([]int{unix.PR_SET_VMA, unix.PR_SET_NAME}, firstArgument)
 }
 
+// mayBeFeatureProbe reports whether a call could be for one of the throwaway maps and
+// programs by which cilium/ebpf learns about the kernel. A launch may outlive the
+// failure of one, if its filter holds.
+func mayBeFeatureProbe(call, firstArgument int) bool {
+	return call == unix.SYS_BPF && (firstArgument == unix.BPF_MAP_CREATE || firstArgument == unix.BPF_PROG_LOAD)
+}
+
 // TestFailureAtEachSetUpStep traces the shipped binary and fails its first
 // set-up call, then its second, and so on until none is left.
 func TestFailureAtEachSetUpStep(t *testing.T) {
@@ -39,7 +46,10 @@ func TestFailureAtEachSetUpStep(t *testing.T) {
 	someModes(t, func(t *testing.T, mode harness.Mode) {
 		p, group := newProject(t, mode), newCgroup(t)
 		mounts := content(t, "/proc/self/mountinfo")
-		provider := mode.Argv("run", slices.Concat(p.options("--allow-tcp", listedLocal, "--"), started())...)
+		// One operation for each eBPF program, and one for their map.
+		provider := mode.Argv("run", slices.Concat(p.options("--allow-tcp", listedLocal, "--"), []string{
+			probePath(), "connect", "127.0.0.1:1", ";", "connect", "[::1]:1", ";", "stray", "127.0.0.1:1", ";", "connect", listedLocal, ";",
+		}, started()[1:])...)
 		stride := scaled(1, 29)
 		if mode.UID == 0 { // Its steps are those of a user under root, but for three.
 			stride += 6
@@ -54,13 +64,16 @@ func TestFailureAtEachSetUpStep(t *testing.T) {
 			}
 			exit.Status = syscall.WaitStatus(status)
 			ran := strings.Contains(exit.Stdout, "the command started")
+			filtered := ran && exit.Code() == 1 && strings.Count(exit.Stdout, "EPERM ")+strings.Count(exit.Stdout, "EACCES ") == 3 &&
+				strings.Contains(exit.Stdout, "ECONNREFUSED ")
 			if call < 0 {
-				if !ran || status != 0 || step < 20 {
+				if !filtered || step < 20 {
 					t.Errorf("with no failure after %d steps: %s", step, exit)
 				}
 				break
 			}
-			if !harmless(call, argument) && (ran || exit.Code() != refused || exit.Stderr == "") {
+			survivable := harmless(call, argument) || filtered && mayBeFeatureProbe(call, argument)
+			if !survivable && (ran || exit.Code() != refused || exit.Stderr == "") {
 				t.Errorf("step %d, call %d(%d): %s", step, call, argument, exit)
 			}
 			group.waitUntilEmpty(t)

@@ -151,6 +151,9 @@ func TestMediatedCallsSeeTheCallersState(t *testing.T) {
 				// Programs that hold secrets, such as ssh-agent, do this.
 				probe.Must(sys(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), "0")...)
 				probe.Must("write", "undumpable")
+				if name == "confined" || mode.UID != 0 { // Its links are now closed to its children.
+					wantDenied(t, probe, "clone", "0", "write", "/proc/"+probe.Must(sys(unix.SYS_GETPID)...)+"/cwd/by-child")
+				}
 				probe.Must("listen", "sock")
 				probe.Must("connect", "sock")
 			})

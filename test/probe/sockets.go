@@ -14,6 +14,16 @@ func init() {
 	operations["connect"] = func(a []string) (string, error) { return deliver(unix.SOCK_STREAM, a) }
 	// datagram ADDRESS [TEXT] does the same with a connected datagram socket.
 	operations["datagram"] = func(a []string) (string, error) { return deliver(unix.SOCK_DGRAM, a) }
+	// stray ADDRESS sends a datagram without connecting.
+	operations["stray"] = func(a []string) (string, error) {
+		family, to := sockaddr(a[0])
+		fd, err := unix.Socket(family, unix.SOCK_DGRAM, 0)
+		if err != nil {
+			return "", err
+		}
+		defer func() { check(unix.Close(fd)) }()
+		return "", unix.Sendto(fd, []byte{0}, 0, to)
+	}
 	// listen ADDRESS reports a listening descriptor.
 	operations["listen"] = func(a []string) (string, error) {
 		family, at := sockaddr(a[0])
