@@ -53,6 +53,8 @@ func (a Authority) Job(c api.Command) (Terms, error) {
 		return t, api.Deny("shell.max_runtime_seconds", "allows %v, not %v", shell.MaxRuntime, t.Runtime)
 	case t.Memory > shell.MaxMemory:
 		return t, api.Deny("shell.max_memory_bytes", "allows %d, not %d", shell.MaxMemory, t.Memory)
+	case t.Memory < policy.MinMemory:
+		return t, api.Errorf(api.Invalid, "the memory limit is in bytes, and no job can start in less than %d", policy.MinMemory)
 	case t.Tasks > shell.MaxTasks:
 		return t, api.Deny("shell.max_tasks", "allows %d, not %d", shell.MaxTasks, t.Tasks)
 	}

@@ -109,6 +109,11 @@ func TestExpiryNeedsNoRequest(t *testing.T) {
 	f.wantEnd(alice, f.run(alice), "expired")
 }
 
+func TestMemoryLimitInTheWrongUnitIsRefused(t *testing.T) {
+	f := newFixture(t)
+	fail(f, api.Invalid, alice, api.JobStart, api.Command{Command: "x", Dir: f.top + "/app", MemoryBytes: 512})
+}
+
 func TestJobsBelongToTheirAgent(t *testing.T) {
 	f := newFixture(t)
 	j := f.run(alice)

@@ -23,6 +23,10 @@ const (
 	maxText    = 4095
 )
 
+// MinMemory is the least memory limit of a job. With far less, its launcher
+// fails before it can say why.
+const MinMemory = 1 << 20
+
 // Host is what the server adds to validation.
 type Host struct {
 	// MaxTTL is the longest grant that the server allows.
@@ -224,6 +228,9 @@ func (h Host) shell(v value) Shell {
 		MaxOutput:  f["max_output_bytes"].limit(1<<20, 16<<20),
 		MaxMemory:  f["max_memory_bytes"].limit(512<<20, 1<<62),
 		MaxTasks:   f["max_tasks"].limit(100, 1<<21),
+	}
+	if s.MaxMemory < MinMemory {
+		f["max_memory_bytes"].refuse("is in bytes, and no job can start in less than %d", MinMemory)
 	}
 	if name, _, _ := strings.Cut(s.RunAs, ":"); name == "root" || name == "0" {
 		f["run_as"].refuse("cannot be root; a job runs as uid 0 only under a %s grant", ShellAdmin)

@@ -99,6 +99,7 @@ func TestRefusals(t *testing.T) {
 		{head + "shell: {max_runtime_seconds: 9999999999999}\n", 3, "shell.max_runtime_seconds", "above the limit"},
 		{head + "shell: {max_memory_bytes: 18446744073709551615}\n", 3, "shell.max_memory_bytes", "too large"},
 		{head + "shell: {max_output_bytes: 16777217}\n", 3, "shell.max_output_bytes", "above the limit"},
+		{head + "shell: {max_memory_bytes: 512}\n", 3, "shell.max_memory_bytes", "is in bytes"},
 		{head + "shell: {run_as: root}\n", 3, "shell.run_as", "cannot be root"},
 		{head + "privilege: {admin: sudo}\n", 3, "privilege.admin", "not one of"},
 		{head + "privilege: {admin: allow}\n", 3, "privilege.admin", "not supported"},
