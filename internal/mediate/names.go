@@ -3,8 +3,6 @@ package mediate
 import (
 	"strconv"
 
-	"agentsuite-provider/internal/fsdeny"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -72,11 +70,7 @@ func renameat2(c *call, a args) error {
 	}
 	to, err := c.changeName(a[2], a[3], move)
 	if err != nil {
-		// The kernel finds that it may not search the source's directory first.
-		if _, search := fsdeny.Stat(from.fd, "."); search == unix.EACCES {
-			return search
-		}
-		return err
+		return from.orUnsearchable(err)
 	}
 	return unix.Renameat2(from.fd, from.name(), to.fd, to.name(), uint(uint32(a[4])))
 }

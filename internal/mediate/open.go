@@ -65,7 +65,7 @@ func (c *call) openFor(dirfd, address, flags, mode uint64) error {
 	for err == nil {
 		switch {
 		case p.slash && p.leaf != "" && !p.dots() && flags&unix.O_CREAT != 0:
-			return unix.EISDIR
+			return p.orUnsearchable(unix.EISDIR)
 		case p.leaf == "" || p.dots() || p.slash || flags&temporary != 0:
 			return c.openHeld(p, flags, mode)
 		}

@@ -38,6 +38,15 @@ func (p place) name() string {
 
 func (p place) dots() bool { return p.leaf == "." || p.leaf == ".." }
 
+// orUnsearchable returns err, unless the kernel would first have found that it
+// may not search the place's directory.
+func (p place) orUnsearchable(err error) error {
+	if _, search := fsdeny.Stat(p.fd, "."); search == unix.EACCES {
+		return search
+	}
+	return err
+}
+
 // scope is openat2's limits on a look-up.
 type scope struct {
 	flags uint64
