@@ -129,6 +129,8 @@ type Confinement struct {
 	Sockets []int
 	// Traps are the mediator's rules; none if it is not needed.
 	Traps []seccomp.Rule
+	// NoSetID keeps it from giving files set-id bits.
+	NoSetID bool
 }
 
 // Confined is a command that is fully restricted and has not started.
@@ -148,7 +150,11 @@ func (l *Launch) Confine(c Confinement) (Confined, error) {
 	for _, fd := range c.Descriptors.Kept {
 		l.Call("keep descriptor", strconv.Itoa(fd), unix.SYS_FCNTL, uintptr(fd), unix.F_SETFD, 0)
 	}
-	filter, err := seccomp.Assemble(append(boundaryRules(l.how), c.Traps...))
+	rules := boundaryRules(l.how)
+	if c.NoSetID {
+		rules = append(rules, setIDRules()...)
+	}
+	filter, err := seccomp.Assemble(append(rules, c.Traps...))
 	if err != nil {
 		return Confined{}, err
 	}

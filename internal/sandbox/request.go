@@ -25,6 +25,9 @@ type Request struct {
 	// User is USER[:GROUP]; empty means sudo's caller, else the caller.
 	User    string
 	KeepFDs []int
+	// NoSetID keeps the command from giving files set-id bits, by which its
+	// user's power would outlast the run. It also takes openat2 away.
+	NoSetID bool
 	// OwnFiles are absolute paths of the caller's existing regular files
 	// (policies, report, log), which the command sees read-only.
 	OwnFiles []string

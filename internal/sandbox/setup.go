@@ -83,7 +83,7 @@ func (s *sandbox) setUp() (err error) {
 		Plan: s.Plan, How: s.how, Layout: s.layout, Endpoints: s.network.endpoints, Gateway: s.network.gatewayAddress(), Sockets: sockets,
 		Become: s.user.Become, Events: s.Events, LogUnix: s.LogUnix, LogWrites: s.LogWrites,
 	}
-	s.confined, err = s.launch.Confine(launch.Confinement{Layout: s.layout, Descriptors: s.descriptors, Sockets: sockets.Allowed, Traps: s.mediation.Rules()})
+	s.confined, err = s.launch.Confine(launch.Confinement{Layout: s.layout, Descriptors: s.descriptors, Sockets: sockets.Allowed, Traps: s.mediation.Rules(), NoSetID: s.NoSetID})
 	if err != nil {
 		return s.uncovered(err)
 	}

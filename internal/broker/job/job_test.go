@@ -25,6 +25,10 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	if len(os.Args) == 2 && os.Args[1] == setIDCommand {
+		makeSetID()
+		return
+	}
 	harness.Main(m)
 }
 

@@ -83,6 +83,7 @@ func (o order) run(ready func() error) (sandbox.Outcome, error) {
 		Env:     []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8", "TMPDIR=/dev/shm"},
 		Dir:     t.Dir,
 		User:    t.User,
+		NoSetID: t.Admin,
 		Timeout: t.Runtime,
 		Ready: func(c sandbox.Coverage) error {
 			if (c.UID == 0 || c.GID == 0) && !t.Admin {
