@@ -84,6 +84,11 @@ var fileRaces = []race{
 		probe.Must("spin", "flip", "confit", "config")
 		return [][]string{sys(unix.SYS_RENAMEAT2, cwd, str("file"), cwd, "b:", num(unix.RENAME_EXCHANGE))}
 	}},
+	{"openat2's flags", func(probe *harness.Session) [][]string {
+		probe.Must("spin", "flip", pack[uint64](unix.O_RDONLY), pack[uint64](unix.O_TRUNC))
+		// The plain read is the allowed side where openat2 is missing.
+		return [][]string{{"sysfd", num(unix.SYS_OPENAT2), cwd, str("config"), "b:", "24"}, {"sysfd", num(unix.SYS_OPENAT), cwd, str("config"), "0"}}
+	}},
 	{"symlinks", func(probe *harness.Session) [][]string {
 		probe.Must("symlink", "../config", "free/link")
 		spinExchange(probe, "free/link", "free/file")
