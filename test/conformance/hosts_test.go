@@ -122,10 +122,11 @@ func newHosts(t *testing.T) {
 	harness.Check(t, configure("near", "192.0.2.1/24", "2001:db8::1/64"))
 	near, err := netlink.LinkByName("near")
 	harness.Check(t, err)
-	t.Cleanup(func() { harness.Check(t, netlink.LinkDel(near)) })
 	for _, listener := range listeners {
 		serveOn(t, listener)
 	}
+	// This runs before the listeners close, which would take the far namespace and the link with it.
+	t.Cleanup(func() { harness.Check(t, netlink.LinkDel(near)) })
 	// Frames for the silent hosts go to a card that does not exist.
 	for _, silent := range []string{"192.0.2.9", "2001:db8::ffff:c000:202"} {
 		harness.Check(t, netlink.NeighAdd(&netlink.Neigh{
