@@ -85,21 +85,29 @@ func withDefaults(l plan.GatewayLimits) plan.GatewayLimits {
 // Addr returns the gateway's endpoint.
 func (g *Gateway) Addr() netip.AddrPort { return addrPort(g.listener.Addr()) }
 
-// Serve starts serving in the background. Admit tells whether the connection
-// from peer belongs to this run; the others are closed unread. It is called
-// for one connection at a time.
-func (g *Gateway) Serve(admit func(peer netip.AddrPort) bool) {
+// Client is the process behind a connection, or zero if that is unknown.
+type Client struct {
+	PID     int
+	Process string
+}
+
+// Admit tells whether the connection from peer belongs to this run, and who
+// made it. It is called for one connection at a time.
+type Admit func(peer netip.AddrPort) (who Client, own bool)
+
+// Serve starts serving in the background. Connections of others are closed unread.
+func (g *Gateway) Serve(admit Admit) {
 	// Past the limit, clients wait in the kernel's queue instead of failing.
 	slots := make(chan struct{}, min(g.limits.Connections, math.MaxInt32))
 	g.workers.Go(func() {
 		for {
 			slots <- struct{}{}
-			client := g.accept(admit)
+			client, who := g.accept(admit)
 			if client == nil {
 				return
 			}
 			g.workers.Go(func() {
-				g.serve(client)
+				g.serve(client, who)
 				<-slots
 			})
 		}
@@ -107,23 +115,23 @@ func (g *Gateway) Serve(admit func(peer netip.AddrPort) bool) {
 }
 
 // accept returns the run's next connection, or nil after Close.
-func (g *Gateway) accept(admit func(netip.AddrPort) bool) *net.TCPConn {
+func (g *Gateway) accept(admit Admit) (*net.TCPConn, Client) {
 	for g.running.Err() == nil {
 		client, err := g.listener.AcceptTCP()
-		switch {
-		case err != nil:
+		if err != nil {
 			// A shortage of descriptors or memory passes as connections end.
 			select {
 			case <-g.running.Done():
 			case <-time.After(50 * time.Millisecond):
 			}
-		case admit(addrPort(client.RemoteAddr())):
-			return client
-		default:
-			_ = client.Close()
+			continue
 		}
+		if who, own := admit(addrPort(client.RemoteAddr())); own {
+			return client, who
+		}
+		_ = client.Close()
 	}
-	return nil
+	return nil, Client{}
 }
 
 // Close ends every connection. No event is sent after it returns.
@@ -133,8 +141,8 @@ func (g *Gateway) Close() {
 	g.workers.Wait()
 }
 
-func (g *Gateway) serve(conn *net.TCPConn) {
-	s := &session{Gateway: g, client: newPeer(conn, g.limits.HeaderBytes)}
+func (g *Gateway) serve(conn *net.TCPConn, who Client) {
+	s := &session{Gateway: g, who: who, client: newPeer(conn, g.limits.HeaderBytes)}
 	s.ctx, s.end = context.WithCancel(g.running)
 	defer s.end()
 	context.AfterFunc(s.ctx, func() { _ = conn.Close() })
@@ -157,13 +165,14 @@ type session struct {
 	ctx            context.Context
 	end            context.CancelFunc
 	client, server peer
-	// operation and target describe the request, for events.
+	// who, operation and target describe the request, for events.
+	who               Client
 	operation, target string
 }
 
 func (s *session) deny(reason plan.Reason) {
 	if s.events != nil {
-		s.events(event.Event{Kind: event.DeniedNetwork, Operation: s.operation, Target: s.target, Reason: reason})
+		s.events(event.Event{Kind: event.DeniedNetwork, PID: s.who.PID, Process: s.who.Process, Operation: s.operation, Target: s.target, Reason: reason})
 	}
 }
 

@@ -69,7 +69,7 @@ func open(t testing.TB, p plan.Plan) *fixture {
 
 func start(t testing.TB, p plan.Plan) *fixture {
 	f := open(t, p)
-	f.Serve(func(netip.AddrPort) bool { return true })
+	f.Serve(func(netip.AddrPort) (Client, bool) { return Client{}, true })
 	return f
 }
 
@@ -260,7 +260,7 @@ func TestStrangersAreClosedUnread(t *testing.T) {
 	f := open(t, allowing(t, plan.GatewayLimits{}))
 	request := connectTo(tcpServer(t, func(*net.TCPConn) {}))
 	stranger, own := f.send(request), f.send(request)
-	f.Serve(func(peer netip.AddrPort) bool { return peer == addrPort(own.LocalAddr()) })
+	f.Serve(func(peer netip.AddrPort) (Client, bool) { return Client{}, peer == addrPort(own.LocalAddr()) })
 	for conn, want := range map[*net.TCPConn]string{stranger: "", own: established} {
 		if got, _ := io.ReadAll(conn); string(got) != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"agentsuite-provider/internal/capcheck"
@@ -77,6 +78,12 @@ func connect(c *call, a args) error {
 	case c.How.Egress == capcheck.Mediator, c.How.Egress == capcheck.EBPF && !c.How.LandlockJudgesUnix():
 		// eBPF would deny our own attempt too, but log it as ours.
 		return c.connectIP(socket, to)
+	default:
+		if endpoint, err := to.endpoint(); err == nil {
+			if err := c.noteDial(socket, endpoint); err != nil {
+				return err
+			}
+		}
 	}
 	return c.connectFreely(socket, to)
 }
@@ -114,24 +121,43 @@ func (c *call) connectIP(socket int, to address) error {
 	if err == unix.EPERM && c.Events != nil {
 		c.report(event.DeniedNetwork, operation, endpoint.String(), c.Plan.DirectDenial(endpoint))
 	}
+	if err == nil {
+		err = c.noteDial(socket, endpoint)
+	}
 	if err != nil {
 		return err
 	}
-	if endpoint != c.Gateway || c.How.Egress != capcheck.Mediator {
-		return c.dial(socket, to)
+	return c.dial(socket, to)
+}
+
+// noteDial records a socket on its way to the gateway. Without eBPF the gateway
+// admits it by that record, and the log gets the process from it.
+func (c *call) noteDial(socket int, endpoint netip.AddrPort) error {
+	if endpoint != c.Gateway || c.How.Egress != capcheck.Mediator && c.Events == nil {
+		return nil
 	}
 	cookie, err := cookieOf(socket)
 	if err != nil {
 		return err
 	}
-	c.mu.Lock()
-	c.dialled[cookie] = struct{}{}
-	c.mu.Unlock()
-	err = c.dial(socket, to)
-	if !slices.Contains([]error{nil, unix.EINPROGRESS, unix.EALREADY, unix.EISCONN, errRestart}, err) {
-		c.Dialled(cookie)
+	var who Dialler
+	if c.Events != nil {
+		who.PID, who.Process = c.process()
 	}
-	return err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dialled.add(cookie, who)
+	return nil
+}
+
+// process returns the caller's process id and name, or zeros if it is gone.
+func (c *call) process() (pid int, name string) {
+	s, err := c.status()
+	if err != nil {
+		return 0, ""
+	}
+	line, _, _ := strings.Cut(string(s), "\n")
+	return int(s.number("Tgid", 10)), strings.TrimPrefix(line, "Name:\t")
 }
 
 // ownListener passes a loopback endpoint behind which only the command listens.

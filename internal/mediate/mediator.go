@@ -76,8 +76,7 @@ type Mediator struct {
 	mu sync.Mutex
 	// written has a bit set for each file that the command opened for writing.
 	written *[1 << 14]uint64
-	// dialled are the cookies of sockets on their way to the gateway.
-	dialled map[uint64]struct{}
+	dialled dials
 }
 
 // interrupt ends a call that a worker is blocked in. Go's handler ignores it.
@@ -86,7 +85,7 @@ const interrupt = unix.Signal(63)
 // Start serves the notifications of listener for the sandbox at root. failed
 // is called if it cannot go on, and must end the run.
 func Start(config Config, listener, root int, failed func(error)) (*Mediator, error) {
-	m := &Mediator{Config: config, listener: listener, root: root, failed: failed, table: map[int32]*entry{}, dialled: map[uint64]struct{}{}}
+	m := &Mediator{Config: config, listener: listener, root: root, failed: failed, table: map[int32]*entry{}}
 	for _, e := range config.entries() {
 		m.table[int32(e.nr)] = &e
 	}
@@ -154,13 +153,4 @@ func (m *Mediator) MayHold(id fsdeny.ID) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.written != nil && m.written[word]&bit != 0
-}
-
-// Dialled reports, once, whether the command connected this socket to the gateway.
-func (m *Mediator) Dialled(cookie uint64) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_, ok := m.dialled[cookie]
-	delete(m.dialled, cookie)
-	return ok
 }

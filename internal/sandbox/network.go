@@ -96,12 +96,19 @@ func (n *network) serve(mediator *mediate.Mediator, env []string) []string {
 	if n.gateway == nil {
 		return env
 	}
-	n.gateway.Serve(func(peer netip.AddrPort) bool {
+	n.gateway.Serve(func(peer netip.AddrPort) (_ gateway.Client, own bool) {
 		socket, err := sockdiag.Connection(peer, n.gateway.Addr())
-		if n.cgroup != nil {
-			return err == nil && socket.Cgroup == n.cgroup.ID()
+		if err != nil {
+			return gateway.Client{}, false
 		}
-		return err == nil && mediator.Dialled(socket.Cookie)
+		var who mediate.Dialler
+		if mediator != nil {
+			who, own = mediator.Dialled(socket.Cookie)
+		}
+		if n.cgroup != nil {
+			own = socket.Cgroup == n.cgroup.ID()
+		}
+		return gateway.Client(who), own
 	})
 	return n.gateway.Environ(env)
 }

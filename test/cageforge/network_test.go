@@ -1,6 +1,7 @@
 package cageforge_test
 
 import (
+	"encoding/json"
 	"io"
 	"net"
 	"slices"
@@ -76,6 +77,29 @@ func TestClientsReachOnlyAllowedNames(t *testing.T) {
 			}
 			allowed(t, mode.Unconfined(t), direct...)
 		})
+	})
+}
+
+func TestLogNamesTheProcessBehindADenial(t *testing.T) {
+	need(t, "/usr/bin/curl")
+	eachMode(t, func(t *testing.T, mode harness.Mode) {
+		dir := mode.TempDir(t)
+		options := []string{"--allow-domain", "www.allowed.test", "--log", dir + "/log", "--report", dir + "/report"}
+		wantExit(t, harness.Finish(t, at(dir, mode.Run(options, "curl", "-fsS", "http://denied.test"))), 22, "403")
+		var report, denial struct {
+			PID     int
+			Process string
+		}
+		harness.Check(t, json.Unmarshal([]byte(readFile(t, dir+"/report")), &report))
+		log := readFile(t, dir+"/log")
+		for line := range strings.Lines(log) {
+			if strings.Contains(line, "denied.test") {
+				harness.Check(t, json.Unmarshal([]byte(line), &denial))
+			}
+		}
+		if denial.PID == 0 || denial.PID != report.PID || denial.Process != "curl" {
+			t.Errorf("the command is process %d: %s", report.PID, log)
+		}
 	})
 }
 
