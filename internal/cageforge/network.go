@@ -171,6 +171,15 @@ func (n *network) ipLayers(source string) plan.Plan {
 	return plan.Plan{Domains: []plan.DomainLayer{layer}}
 }
 
+// limitsOnly returns a layer that allows every host, for a profile that sets
+// limits on a gateway which only other policies call for.
+func (n *network) limitsOnly(source string) []plan.DomainLayer {
+	if own := n.ipLayers(source); len(n.limits) == 0 || len(own.Domains)+len(own.Egress) > 0 {
+		return nil
+	}
+	return []plan.DomainLayer{{Source: source, AllowOthers: true, AllowLocal: true, Limits: n.gatewayLimits()}}
+}
+
 // gatewayLimits has no count of requests: the gateway takes one per connection.
 func (n *network) gatewayLimits() plan.GatewayLimits {
 	limit := func(key string, standard int64) int64 { return cmp.Or(n.limits[key].number(), standard) }

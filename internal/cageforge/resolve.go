@@ -31,6 +31,8 @@ type Context struct {
 	// OtherNetworkPolicy states that another policy of this run says which
 	// hosts it may reach. A preset then leaves IP traffic to that policy.
 	OtherNetworkPolicy bool
+	// OtherGateway states that another policy of this run has domain rules.
+	OtherGateway bool
 }
 
 // Launch is what a profile asks of a run.
@@ -89,11 +91,32 @@ func Resolve(p Profile, ceilings []Profile, c Context) (Launch, error) {
 		}
 		inherit = min(inherit, ceiling.command.environment.inherit)
 	}
+	if c.OtherGateway || len(launch.Plan.Domains) > 0 {
+		for _, side := range append([]Profile{p}, ceilings...) {
+			launch.Plan.Domains = append(launch.Plan.Domains, side.network.limitsOnly(side.source)...)
+		}
+	}
+	shareGlobDepth(launch.Plan.Files)
 	launch.Env = p.command.environment.transform(inherit.of(c.Env), true)
 	for _, ceiling := range ceilings {
 		launch.Env = ceiling.command.environment.transform(launch.Env, false)
 	}
 	return launch, nil
+}
+
+// shareGlobDepth has every glob searched as deep as any side asks.
+func shareGlobDepth(layers []plan.FileLayer) {
+	deepest := 0
+	for _, layer := range layers {
+		if layer.GlobDepth == 0 && len(layer.DenyGlobs) > 0 {
+			deepest = 0
+			break
+		}
+		deepest = max(deepest, layer.GlobDepth)
+	}
+	for i := range layers {
+		layers[i].GlobDepth = deepest
+	}
 }
 
 func (c Context) tmpdir() string {

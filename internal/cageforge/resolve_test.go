@@ -204,3 +204,46 @@ func TestCeilingRoots(t *testing.T) {
 	_, err = Resolve(load(t, header+"network.mode = 'external'"), []Profile{ceiling}, Context{Dir: "/", ExternalSandbox: true})
 	wantRefusal(t, err, refusal.InvalidPolicy, `network mode "external"`)
 }
+
+func resolveUnder(t *testing.T, c Context, bodies ...string) plan.Plan {
+	t.Helper()
+	sides := make([]Profile, len(bodies))
+	for i, body := range bodies {
+		var err error
+		if sides[i], err = Load("f", []byte("[profiles.p]\n"+body), "p"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	launch, err := Resolve(sides[0], sides[1:], c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return launch.Plan
+}
+
+func TestLimitsOfAnOpenNetworkHoldWhereThereIsAGateway(t *testing.T) {
+	const open = `network = { mode = "enabled", local_network_access = "allow", gateway.relay_byte_limit = 7 }`
+	const filtered = `network.mode = "enabled"`
+	for name, p := range map[string]plan.Plan{
+		"ceiling":      resolveUnder(t, Context{}, filtered, open),
+		"profile":      resolveUnder(t, Context{}, open, filtered),
+		"other policy": resolveUnder(t, Context{OtherGateway: true}, open),
+	} {
+		if got := p.GatewayLimits().RelayBytes; got != 7 {
+			t.Errorf("%s: the limit is %d", name, got)
+		}
+	}
+	if p := resolveUnder(t, Context{}, open, open); len(p.Domains) > 0 {
+		t.Errorf("a gateway with nothing to filter: %v", p.Domains)
+	}
+}
+
+func TestGlobsAreSearchedToTheLargerDepth(t *testing.T) {
+	const glob = `filesystem.rules = [{ target = "absolute-glob", pattern = "/a/**/k", access = "deny" }]` + "\n"
+	const depth = "filesystem.glob_scan_max_depth = "
+	for ceiling, want := range map[string]int{"": 2, depth + "1": 2, depth + "5": 5, glob: 0} {
+		if got := resolveUnder(t, Context{}, glob+depth+"2", ceiling).Files[0].GlobDepth; got != want {
+			t.Errorf("under %q: depth %d, want %d", ceiling, got, want)
+		}
+	}
+}

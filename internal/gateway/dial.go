@@ -2,10 +2,12 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
 	"agentsuite-provider/internal/plan"
@@ -34,10 +36,12 @@ func (s *session) open(operation, host string, port uint16) error {
 	var endpoints []netip.AddrPort
 	if verdict.Allowed {
 		ctx, cancel := context.WithTimeout(s.ctx, s.limits.DNS)
-		resolved, err := s.lookup(ctx, "ip", plan.NormalHost(host))
+		resolved, err := s.lookup(ctx, s.plan.Query(host, port))
 		cancel()
 		if err != nil {
-			s.deny(plan.Reason{Source: "gateway", Rule: "the name did not resolve"})
+			if s.ctx.Err() == nil {
+				s.deny(plan.Reason{Source: "gateway", Rule: "the name did not resolve"})
+			}
 			return err
 		}
 		if int64(len(resolved)) > s.limits.Addresses {
@@ -59,6 +63,21 @@ func (s *session) open(operation, host string, port uint16) error {
 	context.AfterFunc(s.ctx, func() { _ = conn.Close() })
 	s.server = newPeer(conn, s.limits.HeaderBytes)
 	return nil
+}
+
+// lookup resolves a query of [plan.Plan.Query]. The resolver finds a single label
+// in /etc/hosts only without its final dot, so there it is kept from DNS instead.
+func lookup(ctx context.Context, query string) ([]netip.Addr, error) {
+	label, rooted := strings.CutSuffix(query, ".")
+	if !rooted || strings.Contains(label, ".") {
+		return net.DefaultResolver.LookupNetIP(ctx, "ip", query)
+	}
+	hostsFile := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }}
+	addresses, err := hostsFile.LookupNetIP(ctx, "ip", label)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not in /etc/hosts; use the host's full name, or allow this one without wildcards", label)
+	}
+	return addresses, nil
 }
 
 func overLimit(limit int64, what string) plan.Reason {

@@ -30,7 +30,7 @@ type Gateway struct {
 	limits   plan.GatewayLimits
 	events   event.Sink
 	listener *net.TCPListener
-	lookup   func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	lookup   func(ctx context.Context, query string) ([]netip.Addr, error)
 	// running ends at Close.
 	running context.Context
 	stop    context.CancelFunc
@@ -51,7 +51,7 @@ func Listen(p plan.Plan, events event.Sink) (*Gateway, error) {
 		limits:   withDefaults(p.GatewayLimits()),
 		events:   events,
 		listener: listener.(*net.TCPListener),
-		lookup:   net.DefaultResolver.LookupNetIP,
+		lookup:   lookup,
 	}
 	g.running, g.stop = context.WithCancel(context.Background())
 	return g, nil

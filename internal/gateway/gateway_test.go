@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -52,14 +53,14 @@ func open(t testing.TB, p plan.Plan) *fixture {
 	})
 	must(t, err)
 	t.Cleanup(f.Close)
-	f.lookup = func(ctx context.Context, _, host string) ([]netip.Addr, error) {
+	f.lookup = func(ctx context.Context, query string) ([]netip.Addr, error) {
 		f.lookups.Add(1)
 		loopback := netip.MustParseAddr("127.0.0.1")
-		switch host {
-		case "slow.allowed.test":
+		switch query {
+		case "slow.allowed.test.":
 			<-ctx.Done()
 			return nil, ctx.Err()
-		case "two.allowed.test":
+		case "two.allowed.test.":
 			return []netip.Addr{loopback, loopback}, nil
 		}
 		return []netip.Addr{loopback}, nil
@@ -306,6 +307,41 @@ func TestByteLimitSumsBothDirections(t *testing.T) {
 		t.Errorf("%d bytes came down", got)
 	}
 	f.wantRules("more than 1000 bytes on one connection")
+}
+
+func TestCutStreamDoesNotLookWhole(t *testing.T) {
+	const response = "HTTP/1.0 200 OK\r\n\r\nthe first half"
+	for name, c := range map[string]struct {
+		limits plan.GatewayLimits
+		then   func(*net.TCPConn)
+	}{
+		"bytes": {plan.GatewayLimits{RelayBytes: 5}, swallow},
+		"idle":  {plan.GatewayLimits{RelayIdle: 50 * time.Millisecond}, swallow},
+		"reset": {plan.GatewayLimits{}, func(conn *net.TCPConn) { _ = conn.SetLinger(0) }},
+	} {
+		port := tcpServer(t, func(conn *net.TCPConn) {
+			_, _ = readHead(bufio.NewReader(conn))
+			_, _ = io.WriteString(conn, response)
+			c.then(conn)
+		})
+		request := "GET http://allowed.test:" + port + " HTTP/1.1\r\n\r\n"
+		if c.limits.RelayBytes == 0 {
+			if got, err := io.ReadAll(start(t, allowing(t, c.limits)).send(connectTo(port) + request)); !errors.Is(err, syscall.ECONNRESET) {
+				t.Errorf("%s, in a tunnel: %q, %v", name, got, err)
+			}
+		}
+		if got, err := io.ReadAll(start(t, allowing(t, c.limits)).send(request)); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("%s: %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestAbandonedRequestFreesItsConnection(t *testing.T) {
+	f := start(t, allowing(t, plan.GatewayLimits{Connections: 1}))
+	must(t, f.send("GET http://allowed.test:"+tcpServer(t, swallow)+" HTTP/1.1\r\n\r\n").Close())
+	if got := f.ask(connectTo(tcpServer(t, func(*net.TCPConn) {}))); got != established {
+		t.Errorf("%q", got)
+	}
 }
 
 func TestConnectionLimitQueues(t *testing.T) {

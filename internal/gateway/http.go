@@ -129,6 +129,8 @@ func (s *session) exchange(req request) {
 			// The wait for the response starts when the request is out.
 			r.expectResponse()
 			_, err = io.Copy(io.Discard, s.client.TCPConn)
+			// A server learns from this that its client has given up.
+			_ = s.server.CloseWrite()
 			return err == nil
 		}
 		return err == io.EOF && s.server.CloseWrite() == nil

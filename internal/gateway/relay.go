@@ -30,20 +30,29 @@ type relay struct {
 
 // run copies in both directions until both end or either fails.
 func (s *session) run(upload, download func(*relay) bool) {
-	r := &relay{session: s, idle: time.AfterFunc(s.limits.RelayIdle, s.end)}
+	r := &relay{session: s, idle: time.AfterFunc(s.limits.RelayIdle, s.abort)}
 	defer r.idle.Stop()
 	r.budget.Store(s.limits.RelayBytes)
 	uploaded := make(chan struct{})
 	go func() {
 		defer close(uploaded)
 		if !upload(r) {
-			s.end()
+			s.abort()
 		}
 	}()
 	if !download(r) {
 		s.end()
 	}
 	<-uploaded
+}
+
+// abort resets both connections, so that a stream which was cut short does not
+// pass for a whole one.
+func (s *session) abort() {
+	if s.ctx.Err() == nil {
+		_, _ = s.client.SetLinger(0), s.server.SetLinger(0)
+	}
+	s.end()
 }
 
 func (s *session) tunnel() {
@@ -64,6 +73,7 @@ func (r *relay) forward(to, from peer) bool {
 		// direction, which ends the session when it has done so.
 		return true
 	}
+	r.abort()
 	return false
 }
 

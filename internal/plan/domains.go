@@ -2,11 +2,9 @@ package plan
 
 import (
 	"cmp"
-	"net"
 	"net/netip"
 	"path"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -119,6 +117,23 @@ func (p Plan) Addresses(host string, port uint16, resolved []netip.Addr) ([]neti
 	return usable, verdict
 }
 
+// Query returns what to look up for an allowed host. A resolver completes a name
+// with its search domains, into one that no rule has judged. So the name ends in
+// a dot, unless every layer names it exactly or allows every name.
+func (p Plan) Query(host string, port uint16) string {
+	to, _ := parseDestination(host, port)
+	if to.addr.IsValid() || !slices.ContainsFunc(p.Domains, func(l DomainLayer) bool { return !l.allowsSearch(to) }) {
+		return to.name
+	}
+	return to.name + "."
+}
+
+func (l DomainLayer) allowsSearch(to destination) bool {
+	everyName := l.AllowOthers || slices.Contains(l.Destinations, "*") ||
+		slices.ContainsFunc(l.Allow, func(p HostPattern) bool { return p.host == "*" && p.coversPort(to.port) })
+	return everyName && len(l.Deny) == 0 || l.allowsExactly(to) || slices.Contains(l.Destinations, to.String())
+}
+
 func (p Plan) judgeName(host string, port uint16) (destination, Verdict) {
 	to, ok := parseDestination(host, port)
 	if !ok {
@@ -154,7 +169,7 @@ func (l DomainLayer) judge(to destination) (allowed bool, rule string) {
 			return true, "allow domain " + pattern.String()
 		}
 	}
-	written := net.JoinHostPort(to.written, strconv.Itoa(int(to.port)))
+	written := to.String()
 	for _, glob := range l.Destinations {
 		if matched, _ := path.Match(glob, written); matched || glob == written {
 			return true, "allow destination " + glob

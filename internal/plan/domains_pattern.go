@@ -75,6 +75,9 @@ func parseHostPattern(host string) (HostPattern, error) {
 			return p, errors.New("has a malformed character class")
 		}
 	}
+	if _, valid := parseDestination(p.host, 0); !valid && !strings.ContainsAny(p.host, "*?[") {
+		return p, errors.New("is not a host name")
+	}
 	return p, nil
 }
 
@@ -144,6 +147,8 @@ type destination struct {
 	port uint16
 }
 
+func (d destination) String() string { return net.JoinHostPort(d.written, strconv.Itoa(int(d.port))) }
+
 func parseDestination(host string, port uint16) (destination, bool) {
 	to := destination{written: host, port: port}
 	if addr, ok := parseLiteral(host); ok {
@@ -161,13 +166,6 @@ func parseDestination(host string, port uint16) (destination, bool) {
 		}
 	}
 	return to, len(to.name) <= maxNameBytes
-}
-
-// NormalHost returns the form of a name or IP literal that verdicts are about,
-// which is therefore the one to look up.
-func NormalHost(host string) string {
-	to, _ := parseDestination(host, 0)
-	return to.name
 }
 
 func parseLiteral(host string) (netip.Addr, bool) {

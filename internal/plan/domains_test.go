@@ -69,7 +69,7 @@ func TestHostPatterns(t *testing.T) {
 }
 
 func TestMalformedHosts(t *testing.T) {
-	for _, text := range []string{"", ".", "a..b", ".a", "http://a", "a#b", "u@a", "a b", "a\x01", "a:", "a:65536", "a:+1", "[a", "bücher.test", "fe80::1%lo", "a:1:2"} {
+	for _, text := range []string{"", ".", "a..b", ".a", "http://a", "a#b", "u@a", "a b", "a\x01", "a:", "a:65536", "a:+1", "[a", "bücher.test", "fe80::1%lo", "a:1:2", "a]b", "-a.test"} {
 		if pattern, err := plan.ParseHostPattern(text); err == nil {
 			t.Errorf("pattern %q read as %s", text, pattern)
 		}

@@ -3,6 +3,7 @@ package cageforge_test
 import (
 	"encoding/json"
 	"io"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -78,6 +79,35 @@ func TestClientsReachOnlyAllowedNames(t *testing.T) {
 			allowed(t, mode.Unconfined(t), direct...)
 		})
 	})
+}
+
+func TestSearchDomainsDoNotDodgeTheRules(t *testing.T) {
+	anyKernel(t)
+	need(t, "/usr/bin/curl")
+	h, mode := startHosts(t), harness.Modes()[0]
+	replaceFile(t, "/etc/resolv.conf", "nameserver 127.0.0.1\nsearch denied.test\noptions ndots:5\n")
+	replaceFile(t, "/etc/hosts", secondHost+" pinned pinned.allowed.test\n")
+	denyList := profile(t, mode, `filesystem.mode = "unrestricted"
+		network = { mode = "enabled", domains = [{ pattern = "**.denied.test", access = "deny" }] }`)
+	for _, c := range []struct {
+		options     []string
+		host, query string
+		code        int
+	}{
+		{denyList, "wiki", "", 22},
+		{denyList, "wiki.eu", "wiki.eu", 0},
+		{denyList, "pinned", "", 0},
+		{slices.Concat(denyList, []string{"--allow-domain", "wiki"}), "wiki", "", 22},
+		{[]string{"--allow-domain", "*.allowed.test"}, "www.allowed.test", "www.allowed.test", 0},
+		{[]string{"--allow-domain", "*.allowed.test"}, "pinned.allowed.test", "", 0},
+		{[]string{"--allow-domain", "wiki"}, "wiki", "wiki.denied.test", 0},
+		{[]string{"--allow-domain", "*"}, "wiki", "wiki.denied.test", 0},
+	} {
+		wantExit(t, harness.Finish(t, at("/", mode.Run(c.options, "curl", "-fsS", "http://"+c.host+"/hello"))), c.code, "")
+		if queries, _ := h.reset(); strings.Join(slices.Collect(maps.Keys(queries)), " ") != c.query {
+			t.Errorf("%s under %q: look-ups %v", c.host, c.options, queries)
+		}
+	}
 }
 
 func TestLogNamesTheProcessBehindADenial(t *testing.T) {
