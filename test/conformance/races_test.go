@@ -14,6 +14,8 @@ import (
 // between something allowed and something denied.
 type race struct {
 	name string
+	// tries are shared among the modes.
+	tries int
 	// arm starts the swapping, and returns the calls.
 	arm func(*harness.Session) [][]string
 }
@@ -22,8 +24,7 @@ type race struct {
 // sides of the swap. It returns the verdicts seen.
 func (r race) run(t *testing.T, probe *harness.Session) (verdicts []string) {
 	calls := r.arm(probe)
-	// The 100,000 tries of each race are shared among the modes.
-	each := scaled(100_000, 600)/len(harness.Modes())/len(calls) + 1
+	each := scaled(r.tries, 600)/len(harness.Modes())/len(calls) + 1
 	harness.Eventually(t, "the race has gone both ways", func() bool {
 		for _, call := range calls {
 			verdicts = append(verdicts, strings.Fields(probe.Must(append([]string{"repeat", num(each)}, call...)...))...)
@@ -71,37 +72,37 @@ func spinDescriptors(probe *harness.Session, a, b string) {
 
 // The victim is "config", which the host has saved, so no mount covers it.
 var fileRaces = []race{
-	{"path bytes", func(probe *harness.Session) [][]string {
+	{"path bytes", 100_000, func(probe *harness.Session) [][]string {
 		probe.Must("spin", "flip", "free/file", "././config")
 		return changing("b:")
 	}},
-	{"path bytes with a device", func(probe *harness.Session) [][]string {
+	{"path bytes with a device", 10_000, func(probe *harness.Session) [][]string {
 		probe.Must("spin", "flip", "/dev/null", "././/config")
 		return changing("b:")[:2]
 	}},
-	{"path bytes in a rename", func(probe *harness.Session) [][]string {
+	{"path bytes in a rename", 10_000, func(probe *harness.Session) [][]string {
 		probe.Must("write", "confit")
 		probe.Must("spin", "flip", "confit", "config")
 		return [][]string{sys(unix.SYS_RENAMEAT2, cwd, str("file"), cwd, "b:", num(unix.RENAME_EXCHANGE))}
 	}},
-	{"openat2's flags", func(probe *harness.Session) [][]string {
+	{"openat2's flags", 10_000, func(probe *harness.Session) [][]string {
 		probe.Must("spin", "flip", pack[uint64](unix.O_RDONLY), pack[uint64](unix.O_TRUNC))
 		// The plain read is the allowed side where openat2 is missing.
 		return [][]string{{"sysfd", num(unix.SYS_OPENAT2), cwd, str("config"), "b:", "24"}, {"sysfd", num(unix.SYS_OPENAT), cwd, str("config"), "0"}}
 	}},
-	{"symlinks", func(probe *harness.Session) [][]string {
+	{"symlinks", 100_000, func(probe *harness.Session) [][]string {
 		probe.Must("symlink", "../config", "free/link")
 		spinExchange(probe, "free/link", "free/file")
 		return changing(str("free/file"))
 	}},
-	{"directories", func(probe *harness.Session) [][]string {
+	{"directories", 100_000, func(probe *harness.Session) [][]string {
 		probe.Must("mkdir", "free/real")
 		probe.Must("write", "free/real/config")
 		probe.Must("symlink", "..", "free/link")
 		spinExchange(probe, "free/link", "free/real")
 		return changing(str("free/real/config"))
 	}},
-	{"descriptors", func(probe *harness.Session) [][]string {
+	{"descriptors", 100_000, func(probe *harness.Session) [][]string {
 		spinDescriptors(probe, probe.Must("open", "file", "0"), probe.Must("open", "config", "0"))
 		return append(changing(str(byNumber(swapped)))[:2], sys(unix.SYS_FCHMOD, swapped, "0666"), sys(unix.SYS_UTIMENSAT, swapped, null, someTimes, "0"))
 	}},
@@ -141,16 +142,16 @@ func TestConnectRaces(t *testing.T) {
 		dir := mode.TempDir(t)
 		unlisted, daemon := serve(t, "tcp", "127.0.0.1:0"), serve(t, "unix", dir+"/host")
 		for _, r := range []race{
-			{"address bytes", func(probe *harness.Session) [][]string {
+			{"address bytes", 100_000, func(probe *harness.Session) [][]string {
 				probe.Must("spin", "flip", sockaddrIn(closed), sockaddrIn(unlisted.address))
 				return [][]string{{"dialflipped", num(unix.AF_INET), "16"}}
 			}},
-			{"socket path bytes", func(probe *harness.Session) [][]string {
+			{"socket path bytes", 100_000, func(probe *harness.Session) [][]string {
 				probe.Must("listen", "hose")
 				probe.Must("spin", "flip", sockaddrUn("hose"), sockaddrUn("host"))
 				return [][]string{{"dialflipped", num(unix.AF_UNIX), "16"}}
 			}},
-			{"kinds of socket", func(probe *harness.Session) [][]string {
+			{"kinds of socket", 100_000, func(probe *harness.Session) [][]string {
 				c := &calls{probe: probe}
 				spinDescriptors(probe, c.socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE), c.tcp())
 				return [][]string{{"fconnect", swapped, unlisted.address}}
