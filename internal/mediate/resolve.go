@@ -254,8 +254,7 @@ func (c *call) followProc(link place) (place, error) {
 	case c.scope.has(unix.RESOLVE_BENEATH | unix.RESOLVE_IN_ROOT):
 		return link, unix.EXDEV
 	}
-	// Init is the one process there whose links lead out of the sandbox.
-	if name, err := c.pathOf(link.fd); err != nil || plan.Within(name, "/proc/1") {
+	if !c.mayInspect(link) {
 		return link, unix.EACCES
 	}
 	if err := keepPtrace(false); err != nil {
@@ -268,6 +267,22 @@ func (c *call) followProc(link place) (place, error) {
 	}
 	fd, err := c.keep(unix.Openat(link.fd, link.leaf, flags, 0))
 	return place{fd: fd}, err
+}
+
+// mayInspect does the part of the kernel's check on a magic link that we would
+// pass by owning the user namespace: the links of a process that is not
+// dumpable belong to root, and are for that process alone. Init is one, and its
+// links lead out of the sandbox.
+func (c *call) mayInspect(link place) bool {
+	name, err := c.pathOf(link.fd)
+	if err != nil || plan.Within(name, "/proc/1") {
+		return false
+	}
+	if inode, err := fsdeny.Stat(link.fd, link.leaf); err != nil || inode.Owner == unix.Geteuid() {
+		return true
+	}
+	s, err := c.status()
+	return err == nil && plan.Within(name, "/proc/"+s.inner("NStgid"))
 }
 
 // pathOf returns the path in the sandbox of a file that we hold. A directory
