@@ -3,6 +3,7 @@ package fsdeny
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"agentsuite-provider/internal/mounts"
 	"agentsuite-provider/internal/plan"
@@ -49,6 +50,8 @@ type survey struct {
 	// selectors hold only the layers' globs and protected names.
 	selectors    []plan.FileLayer
 	hypothetical bool
+	// searched counts the entries that those were tried on.
+	searched atomic.Int64
 }
 
 // addLayer resolves a layer's rules, and sorts them into grants and restrictions.
@@ -66,7 +69,7 @@ func (s *survey) addLayer(layer plan.FileLayer) error {
 		case rule.NoSymlinks && len(way.links) > 0:
 			return refusal.New(refusal.Path, fmt.Sprintf("%s: %s is reached through the symlink %s", layer.Source, rule.Path, way.links[0]), "name the real path")
 		case rule.MustExist && !exists:
-			return refusal.New(refusal.Path, fmt.Sprintf("%s: %s does not exist, or cannot be reached", layer.Source, rule.Path), `create it, or give the rule missing_path = "skip"`)
+			return refusal.New(refusal.Path, fmt.Sprintf("%s: %s does not exist, or cannot be reached", layer.Source, rule.Path), `correct or create it; a profile's rule may instead have missing_path = "skip"`)
 		case !exists && rule.Access == plan.Write, way.blocked && rule.Access > layer.Default:
 			continue
 		}

@@ -1,6 +1,7 @@
 package fsdeny
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path"
@@ -94,8 +95,9 @@ func (s *survey) addGlobs(layer plan.FileLayer) error {
 	return nil
 }
 
-// globMatches searches beneath base, and through each symlink to a directory
-// once. Links within a tree add nothing if every pattern is "**/NAME".
+// globMatches searches beneath base, and through symlinks to directories. A
+// directory is searched once for each way of reaching it that leaves something
+// else to match. Links within a tree add nothing if every pattern is "**/NAME".
 func (s *survey) globMatches(base string, patterns []string, limit int) ([]string, error) {
 	type start struct{ path, relative string }
 	anywhere := limit == 0 && !slices.ContainsFunc(patterns, func(p string) bool {
@@ -103,22 +105,26 @@ func (s *survey) globMatches(base string, patterns []string, limit int) ([]strin
 	})
 	var mu sync.Mutex
 	var matches, searched []string
-	followed := map[string]bool{}
+	type visit struct {
+		dir, left string
+		depth     int
+	}
+	followed := map[visit]bool{}
 	for queue := []start{{path: base}}; len(queue) > 0; queue = queue[1:] {
 		from := queue[0]
 		// A link to a file, to nothing or round a loop has nothing beneath it.
-		if info, err := os.Stat(from.path); from.relative != "" && (err != nil || !info.IsDir() || followed[from.path]) {
+		if info, err := os.Stat(from.path); from.relative != "" && (err != nil || !info.IsDir()) {
 			continue
 		}
-		followed[from.path] = true
 		way, err := s.resolve(from.path)
 		if err != nil {
 			return nil, err
 		}
-		if plan.Within(way.path, "/proc") || anywhere && slices.ContainsFunc(searched, func(dir string) bool { return plan.Within(way.path, dir) }) {
+		this := visit{way.path, leftToMatch(patterns, from.relative), min(strings.Count(from.relative, "/"), limit)}
+		if this.left == "" || followed[this] || plan.Within(way.path, "/proc") || anywhere && slices.ContainsFunc(searched, func(dir string) bool { return plan.Within(way.path, dir) }) {
 			continue
 		}
-		searched = append(searched, way.path)
+		followed[this], searched = true, append(searched, way.path)
 		found, err := s.search([]string{way.path}, func(e walk.Entry) (match, enter bool) {
 			relative := from.relative + strings.TrimPrefix(e.Path()[len(way.path):], "/")
 			match = slices.ContainsFunc(patterns, func(p string) bool { return doublestar.MatchUnvalidated(p, relative) })
@@ -135,6 +141,27 @@ func (s *survey) globMatches(base string, patterns []string, limit int) ([]strin
 		}
 	}
 	return matches, nil
+}
+
+// leftToMatch returns the tails of patterns that remain beneath dir, which is
+// empty or ends in a slash. With none, nothing there can match.
+func leftToMatch(patterns []string, dir string) string {
+	tails := slices.Clone(patterns)
+	for name := range strings.FieldsFuncSeq(dir, func(r rune) bool { return r == '/' }) {
+		var next []string
+		for _, tail := range tails {
+			first, rest, _ := strings.Cut(tail, "/")
+			for ; first == "**"; first, rest, _ = strings.Cut(rest, "/") {
+				next = append(next, strings.TrimSuffix("**/"+rest, "/"))
+			}
+			if rest != "" && doublestar.MatchUnvalidated(first, name) {
+				next = append(next, rest)
+			}
+		}
+		slices.Sort(next)
+		tails = slices.Compact(next)
+	}
+	return strings.Join(tails, "\x00")
 }
 
 // splitGlob returns the directory that a glob spells out, unescaped, and the rest.
@@ -167,6 +194,9 @@ func searchDepth(patterns []string, bound int) int {
 	return depth
 }
 
+// maxSearched bounds the searches of one launch: a link may lead anywhere.
+const maxSearched = 5_000_000
+
 // search returns the sorted paths beneath roots that test matches. It stays
 // out of the kernel's own filesystems.
 func (s *survey) search(roots []string, test func(walk.Entry) (match, enter bool)) ([]string, error) {
@@ -175,6 +205,10 @@ func (s *survey) search(roots []string, test func(walk.Entry) (match, enter bool
 	err := walk.Walker{
 		Forbidden: s.closed,
 		Visit: func(e walk.Entry) (bool, error) {
+			if s.searched.Add(1) > maxSearched {
+				return false, refusal.New(refusal.Unenforceable, fmt.Sprintf("the search for deny globs and protected names passed %d entries, in %s", maxSearched, e.Dir),
+					"narrow the globs or the writable roots, set glob_scan_max_depth, or remove a link to a large tree")
+			}
 			match, enter := test(e)
 			if match {
 				mu.Lock()

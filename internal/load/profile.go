@@ -52,7 +52,7 @@ func (s *Set) addProfile(files *callerfile.Table, o ProfileOptions) error {
 	}
 	context := cageforge.Context{
 		Env: s.Command.Env, Argv: s.Command.Argv, ExternalSandbox: o.ExternalSandbox,
-		OtherNetworkPolicy: len(s.Plan.Egress)+len(s.Plan.Domains) > 0,
+		OtherNetworkPolicy: len(s.Plan.Egress)+len(s.Plan.Domains) > 0, OtherGateway: len(s.Plan.Domains) > 0,
 	}
 	if context.Dir = s.Command.Dir; context.Dir == "" {
 		if context.Dir, err = syscall.Getwd(); err != nil {

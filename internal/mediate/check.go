@@ -107,9 +107,6 @@ func (c *call) report(kind event.Kind, operation, target string, why plan.Reason
 		return
 	}
 	e := event.Event{Kind: kind, Operation: operation, Target: target, Reason: why}
-	if s, err := c.status(); err == nil {
-		line, _, _ := strings.Cut(string(s), "\n")
-		e.PID, e.Process = int(s.number("Tgid", 10)), strings.TrimPrefix(line, "Name:\t")
-	}
+	e.PID, e.Process = c.process()
 	c.Events(e)
 }

@@ -131,6 +131,19 @@ func TestGlobThroughALinkedFolder(t *testing.T) {
 	})
 }
 
+func TestGlobThroughALinkThatAnotherWayReachesFirst(t *testing.T) {
+	anyKernel(t)
+	mode := harness.Modes()[0]
+	for _, pattern := range []string{"[b]/*/l/*.key", "**/b/*/l/*.key"} {
+		dir := mode.TempDir(t)
+		mode.Populate(t, dir, "real/k.key", "real/other", "mid/l -> ../real", "mid/up -> ..", "a/m -> ../mid", "b/m -> ../mid")
+		s := probe(t, mode, dir, append(profile(t, mode, `filesystem.rules = [{ target = "root", access = "read" },
+			{ target = "workspace-glob", pattern = "`+pattern+`", access = "deny" }]`), "--workspace", ".")...)
+		allowed(t, s, "read b/m/l/other")
+		denied(t, s, "read b/m/l/k.key")
+	}
+}
+
 func TestHostSavingASecretStopsTheRun(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode harness.Mode) {
 		for _, name := range []string{"present", "absent"} {
