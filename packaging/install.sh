@@ -21,3 +21,6 @@ put share/agentsuite-provider packaging/apparmor.profile
 put share/agentsuite-provider/schemas schemas/*.json
 put share/doc/agentsuite-provider README.md CHANGELOG.md LICENSE
 put share/doc/agentsuite-provider/docs docs/*.md
+# The manual links to these two.
+put share/doc/agentsuite-provider/schemas schemas/*.json
+cp -R --no-preserve=mode examples "$root/share/doc/agentsuite-provider"
