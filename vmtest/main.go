@@ -66,11 +66,10 @@ func matrixCommand() *cobra.Command {
 	var timeout time.Duration
 	var update bool
 	cmd := &cobra.Command{
-		Use:   "matrix",
-		Short: "Run every job of the matrix",
-		Args:  cobra.NoArgs,
-		RunE: withPayload(func(ctx context.Context, p *payload, _ []string) error {
-			return runMatrix(ctx, p, timeout, update)
+		Use:   "matrix [PACKAGE...]",
+		Short: "Run every job of the matrix, or only its runs of some packages",
+		RunE: withPayload(func(ctx context.Context, p *payload, only []string) error {
+			return runMatrix(ctx, p, only, timeout, update)
 		}),
 	}
 	timeoutFlag(cmd, &timeout)

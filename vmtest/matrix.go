@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,14 +15,20 @@ import (
 )
 
 // runMatrix runs every job on its kernels, as many at once as there are processors.
-func runMatrix(ctx context.Context, p *payload, timeout time.Duration, update bool) error {
+// If only names packages, it leaves the others out.
+func runMatrix(ctx context.Context, p *payload, only []string, timeout time.Duration, update bool) error {
 	type boot struct {
 		machine
 		packages []string
 	}
+	wanted := func(pkg string) bool { return len(only) == 0 || slices.Contains(only, pkg) }
 	var boots []boot
 	for _, j := range matrix {
-		packages, err := p.addTests(ctx, j.packages)
+		chosen := slices.DeleteFunc(slices.Clone(j.packages), func(pkg string) bool { return !wanted(pkg) })
+		if len(chosen) == 0 {
+			continue
+		}
+		packages, err := p.addTests(ctx, chosen)
 		if err != nil {
 			return err
 		}
@@ -30,6 +37,10 @@ func runMatrix(ctx context.Context, p *payload, timeout time.Duration, update bo
 				boots = append(boots, boot{machine{k.name, j.host, timeout}, packages})
 			}
 		}
+	}
+
+	if len(boots) == 0 {
+		return fmt.Errorf("no job of the matrix names any of %q", only)
 	}
 
 	var running sync.WaitGroup
@@ -48,7 +59,7 @@ func runMatrix(ctx context.Context, p *payload, timeout time.Duration, update bo
 		})
 	}
 	running.Wait()
-	if err := errors.Join(faults...); err != nil {
+	if err := errors.Join(faults...); err != nil || !wanted(hostsTests) {
 		return err
 	}
 

@@ -20,15 +20,18 @@ var hosts = map[string]string{
 // whose results no kernel can change.
 var matrix = []job{
 	{host: "plain", packages: []string{"./test/conformance"}},
-	{host: "systemd", kernel: "6.1", packages: []string{"./test/broker", "./vmtest/hosts", installedTests}},
+	{host: "systemd", kernel: "6.1", packages: []string{"./test/broker", hostsTests, installedTests}},
 	{host: "plain", packages: []string{
 		"./internal/capcheck", "./internal/child", "./internal/egress", "./internal/fsdeny", "./internal/launch",
 		"./internal/mediate", "./internal/mounts", "./internal/sandbox", "./internal/seccomp", "./internal/sockdiag",
-		"./internal/walk", "./test/cageforge", "./vmtest/hosts",
+		"./internal/walk", "./test/cageforge", hostsTests,
 	}},
-	{host: "no-landlock", packages: []string{"./vmtest/hosts"}},
-	{host: "cgroup-v1", packages: []string{"./vmtest/hosts"}},
+	{host: "no-landlock", packages: []string{hostsTests}},
+	{host: "cgroup-v1", packages: []string{hostsTests}},
 }
+
+// hostsTests is the package whose results are the table in the manual.
+const hostsTests = "./vmtest/hosts"
 
 // installedTests is the package that needs the output of `make dist` in its guest.
 const installedTests = "./vmtest/installed"
