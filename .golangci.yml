@@ -5,6 +5,11 @@ run:
 
 linters:
   default: standard
+  exclusions:
+    rules:
+      # go-json-experiment has this option; the staticcheck in golangci-lint 2.12 predates it.
+      - linters: [staticcheck]
+        text: "SA5008: .* unknown `embed` tag option"
 
 formatters:
   enable:
