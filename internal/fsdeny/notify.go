@@ -61,6 +61,10 @@ func (n *notifier) add(name string, dir int) error {
 			_ = unix.Close(old)
 		}
 		n.armed[name] = dir
+		// By default the signal goes by way of this thread, and is lost once that ends.
+		if _, err := unix.FcntlInt(uintptr(dir), unix.F_SETOWN, os.Getpid()); err != nil {
+			return fmt.Errorf("watch %s: %w", name, err)
+		}
 		return arm(dir)
 	}
 	defer unix.Close(dir) //nolint:errcheck // only read
