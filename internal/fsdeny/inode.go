@@ -43,8 +43,13 @@ func (i Inode) Is(kind uint32) bool { return i.Mode&unix.S_IFMT == kind }
 
 // Readlink returns the target of the symlink name in dir.
 func Readlink(dir int, name string) (string, error) {
-	var buffer [unix.PathMax]byte
-	n, err := unix.Readlinkat(dir, name, buffer[:])
+	var short [256]byte
+	buffer := short[:]
+	n, err := unix.Readlinkat(dir, name, buffer)
+	if n == len(short) {
+		buffer = make([]byte, unix.PathMax)
+		n, err = unix.Readlinkat(dir, name, buffer)
+	}
 	if err != nil {
 		return "", err
 	}

@@ -32,6 +32,8 @@ type Launch struct {
 	terminal *terminal
 	// command is its process id, as we number it.
 	command int
+	// namespace is the mount namespace, or -1.
+	namespace int
 	// trapping means that the filter has a listener.
 	trapping bool
 }
@@ -44,7 +46,7 @@ const (
 
 // Fork makes the namespaces and their first process, in cgroup unless that is -1.
 func Fork(how capcheck.Mechanisms, user User, cgroup int) (*Launch, error) {
-	l := &Launch{how: how, user: user, terminal: openTerminal()}
+	l := &Launch{how: how, user: user, terminal: openTerminal(), namespace: -1}
 	var err error
 	if l.ruleset, err = newRuleset(how); err != nil {
 		return nil, err
@@ -93,7 +95,9 @@ func (l *Launch) Mounts() (*mounts.Table, error) {
 		}
 		return nil, l.diagnose(capcheck.Namespaces, err)
 	}
-	return mounts.Of(strconv.Itoa(l.PID))
+	pid := strconv.Itoa(l.PID)
+	l.namespace, _ = unix.Open("/proc/"+pid+"/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return mounts.Of(pid)
 }
 
 // DropPrivilege leaves the hidden tree for dir, becomes the user without any
@@ -220,7 +224,26 @@ func takeDescriptor(pid, fd int) (int, error) {
 // Close kills the sandbox, waits for it, and takes the terminal back.
 func (l *Launch) Close() error {
 	defer l.terminal.reclaim()
+	defer abandon(l.namespace)
 	return l.Process.Close()
+}
+
+// abandon closes a descriptor without waiting for what that frees. Unmounting a
+// namespace takes an RCU grace period and more, which the caller should not pay.
+// A socket that holds only itself and the descriptor is garbage, which the
+// kernel collects on a thread of its own. If that fails, we merely wait.
+func abandon(fd int) {
+	if fd < 0 {
+		return
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		pair = [2]int{-1, -1}
+	}
+	_ = unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(fd, pair[1]), nil, 0)
+	for _, fd := range [...]int{fd, pair[1], pair[0]} {
+		_ = unix.Close(fd)
+	}
 }
 
 // explain gives a failed step its cause and remedy, where it has one.

@@ -55,6 +55,9 @@ type Walker struct {
 	Forbidden func(dir string) error
 }
 
+// bufferSize is large enough for Go to allocate it on the heap.
+const bufferSize = 128 << 10
+
 // soloEntries is how much the caller does alone: waking a thread costs more
 // than walking a small tree.
 const soloEntries = 256
@@ -80,7 +83,8 @@ func (w Walker) Walk(roots []string) error {
 }
 
 func (j *job) work() {
-	var buffer [16 << 10]byte
+	// On the stack it would be cleared, and make the stack grow twice.
+	buffer := make([]byte, bufferSize)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for {
@@ -95,7 +99,7 @@ func (j *job) work() {
 		j.pending = j.pending[:last]
 		j.busy++
 		j.mu.Unlock()
-		below, err := j.list(dir, buffer[:])
+		below, err := j.list(dir, buffer)
 		switch err {
 		case nil, unix.ENOENT, unix.ENOTDIR, unix.ELOOP:
 			err = nil
