@@ -77,6 +77,10 @@ func TestSoak(t *testing.T) {
 		slots   = make(chan struct{}, atOnce)
 		random  = rand.New(rand.NewPCG(1, 2))
 	)
+	// Samples among the launches may all miss, so one run is held until it is seen.
+	held := harness.Attach(t, group.holding(modes[0].Run(projects[0].options("--deny-network"), probePath(), "-")))
+	objects.note(group)
+	held.End()
 	for i := range launches {
 		slots <- struct{}{}
 		// A third are killed and a third terminated, up to a second after the start.
