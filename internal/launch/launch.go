@@ -19,7 +19,6 @@ import (
 	"agentsuite-provider/internal/refusal"
 	"agentsuite-provider/internal/seccomp"
 
-	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,7 +27,7 @@ type Launch struct {
 	*child.Process
 	how      capcheck.Mechanisms
 	user     User
-	ruleset  ruleset
+	rulesets rulesets
 	terminal *terminal
 	// command is its process id, as we number it.
 	command int
@@ -48,7 +47,7 @@ const (
 func Fork(how capcheck.Mechanisms, user User, cgroup int) (*Launch, error) {
 	l := &Launch{how: how, user: user, terminal: openTerminal(), namespace: -1}
 	var err error
-	if l.ruleset, err = newRuleset(how); err != nil {
+	if l.rulesets, err = newRulesets(how); err != nil {
 		return nil, err
 	}
 	namespaces := uint64(unix.CLONE_NEWNS | unix.CLONE_NEWPID)
@@ -146,10 +145,9 @@ type Confined struct {
 
 // Confine applies Landlock and seccomp, and waits until every step has been done.
 func (l *Launch) Confine(c Confinement) (Confined, error) {
-	if err := l.grant(c); err != nil {
+	if err := l.rulesets.apply(l.Process, c, l.how); err != nil {
 		return Confined{}, err
 	}
-	l.Call("apply the Landlock ruleset", "", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(l.ruleset.fd), 0)
 	l.Call("close other descriptors", "", unix.SYS_CLOSE_RANGE, 3, 1<<31, unix.CLOSE_RANGE_CLOEXEC)
 	for _, fd := range c.Descriptors.Kept {
 		l.Call("keep descriptor", strconv.Itoa(fd), unix.SYS_FCNTL, uintptr(fd), unix.F_SETFD, 0)
@@ -185,28 +183,7 @@ func (l *Launch) Confine(c Confinement) (Confined, error) {
 	if confined.Root, err = unix.Open("/proc/"+strconv.Itoa(answer.PID)+"/root", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
 		return confined, refusal.New(refusal.Setup, "cannot read the sandbox's mounts back: "+err.Error(), "to change user, keep CAP_SYS_PTRACE")
 	}
-	return confined, errors.Join(unix.Close(l.ruleset.fd), unix.Close(l.ruleset.spare))
-}
-
-func (l *Launch) grant(c Confinement) error {
-	for _, grant := range c.Layout.Writable() {
-		l.ruleset.grantWrites(l.Process, grant.Path, grant.Dir)
-	}
-	var errs []error
-	for _, fd := range c.Descriptors.Written {
-		errs = append(errs, l.ruleset.grantOpen(fd, l.ruleset.fileWrites))
-	}
-	if queues := c.Layout.MessageQueues(); queues != "" {
-		if fd, err := unix.Open(queues, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
-			errs = append(errs, l.ruleset.grantOpen(fd, l.ruleset.fileWrites), unix.Close(fd))
-		}
-	}
-	if l.how.LandlockJudgesUnix() {
-		for _, fd := range c.Sockets {
-			errs = append(errs, l.ruleset.grantOpen(fd, ll.AccessFSResolveUnix))
-		}
-	}
-	return errors.Join(errs...)
+	return confined, nil
 }
 
 func takeDescriptor(pid, fd int) (int, error) {
