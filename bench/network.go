@@ -105,8 +105,8 @@ func connect(s *site) (results []result) {
 
 func throughput(s *site) []result {
 	to := s.serve()
-	unconfined, ours := s.client("unconfined", nil, download, 1, to), s.client("", s.allowing(to, 1), download, 1, to)
-	s.race(4, unconfined, ours)
+	unconfined, ours := s.client("unconfined", nil, download, 8, to), s.client("", s.allowing(to, 1), download, 8, to)
+	s.race(10, unconfined, ours)
 	return []result{rateVersus("TCP throughput", ours, unconfined, downloadSize>>20, "MiB", 0.98)}
 }
 
