@@ -67,7 +67,11 @@ func (l *Layout) arrangeDevices() error {
 			l.shmGrants = append(l.shmGrants, c.path)
 		}
 	}
-	l.privateShm = !l.restrictedAt(shm) && (access == plan.Deny || access == plan.Read && len(l.shmGrants) == 0)
+	// A path there that must not be written must not be in a private one either.
+	readOnly := slices.ContainsFunc(l.restrictions, func(r restriction) bool {
+		return r.origin == stated && r.access == plan.Read && plan.Within(r.path, shm)
+	})
+	l.privateShm = !l.restrictedAt(shm) && (!readOnly || len(l.shmGrants) > 0) && (access == plan.Deny || access == plan.Read && len(l.shmGrants) == 0)
 	// What the host has there is then out of sight, and needs no mount or watch.
 	l.changes = slices.DeleteFunc(l.changes, func(c change) bool { return l.inPrivateShm(c.path) })
 	l.guards = slices.DeleteFunc(l.guards, func(g guard) bool { return l.inPrivateShm(g.path) })

@@ -100,7 +100,8 @@ func (w *Watcher) Check() error {
 	for dir, watched := range w.dirs {
 		if id, comesAndGoes := w.future[dir]; comesAndGoes {
 			now, _ := Stat(w.root, hidden(dir))
-			watched = watched && now.ID == id
+			// Only dnotify holds the directory open, so that its number is not reused.
+			watched = watched && now.ID == id && w.notify.inotify < 0
 		}
 		if !watched {
 			fresh = append(fresh, dir)

@@ -31,8 +31,6 @@ type Launch struct {
 	terminal *terminal
 	// command is its process id, as we number it.
 	command int
-	// namespace is the mount namespace, or -1.
-	namespace int
 	// trapping means that the filter has a listener.
 	trapping bool
 }
@@ -45,7 +43,7 @@ const (
 
 // Fork makes the namespaces and their first process, in cgroup unless that is -1.
 func Fork(how capcheck.Mechanisms, user User, cgroup int) (*Launch, error) {
-	l := &Launch{how: how, user: user, terminal: openTerminal(), namespace: -1}
+	l := &Launch{how: how, user: user, terminal: openTerminal()}
 	var err error
 	if l.rulesets, err = newRulesets(how); err != nil {
 		return nil, err
@@ -94,9 +92,7 @@ func (l *Launch) Mounts() (*mounts.Table, error) {
 		}
 		return nil, l.diagnose(capcheck.Namespaces, err)
 	}
-	pid := strconv.Itoa(l.PID)
-	l.namespace, _ = unix.Open("/proc/"+pid+"/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return mounts.Of(pid)
+	return mounts.Of(strconv.Itoa(l.PID))
 }
 
 // DropPrivilege leaves the hidden tree for dir, becomes the user without any
@@ -198,29 +194,12 @@ func takeDescriptor(pid, fd int) (int, error) {
 	return fd, nil
 }
 
-// Close kills the sandbox, waits for it, and takes the terminal back.
+// Close kills the sandbox, waits for it, and takes the terminal back. The wait
+// includes unmounting: while the namespace lasts, the caller's umount would
+// return without flushing the filesystem.
 func (l *Launch) Close() error {
 	defer l.terminal.reclaim()
-	defer abandon(l.namespace)
 	return l.Process.Close()
-}
-
-// abandon closes a descriptor without waiting for what that frees. Unmounting a
-// namespace takes an RCU grace period and more, which the caller should not pay.
-// A socket that holds only itself and the descriptor is garbage, which the
-// kernel collects on a thread of its own. If that fails, we merely wait.
-func abandon(fd int) {
-	if fd < 0 {
-		return
-	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		pair = [2]int{-1, -1}
-	}
-	_ = unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(fd, pair[1]), nil, 0)
-	for _, fd := range [...]int{fd, pair[1], pair[0]} {
-		_ = unix.Close(fd)
-	}
 }
 
 // explain gives a failed step its cause and remedy, where it has one.
