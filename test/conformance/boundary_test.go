@@ -134,6 +134,13 @@ func TestOtherProcessesAreOutOfReach(t *testing.T) {
 		wantDenied(t, probe, sys(unix.SYS_PTRACE, num(unix.PTRACE_SEIZE), "1", "0", "0")...)
 		// This link leads to the host's mounts. Followed, it would give ETXTBSY or EROFS.
 		wantErrno(t, unix.EACCES, probe, "open", "/proc/1/exe", num(unix.O_WRONLY))
+		if mode.UID != 0 {
+			// Landlock does not guard these. They are root's because init is not dumpable.
+			for name, flags := range map[string]int{"fd": unix.O_RDONLY, "oom_score_adj": unix.O_WRONLY} {
+				wantErrno(t, unix.EACCES, probe, "open", "/proc/1/"+name, num(flags))
+				control.Must("open", "/proc/"+child+"/"+name, num(flags))
+			}
+		}
 		for _, pid := range []string{child, num(cmd.Process.Pid)} {
 			wantErrno(t, unix.ESRCH, probe, sys(unix.SYS_KILL, pid, "0")...)
 		}

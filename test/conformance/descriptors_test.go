@@ -67,6 +67,7 @@ func TestUnsafeDescriptorsRefuseTheLaunch(t *testing.T) {
 			"writable named file":             openFile(t, p.named, os.O_WRONLY|os.O_APPEND),
 			"denied directory":                openFile(t, p.anchored, os.O_RDONLY),
 			"handle on a file":                openFile(t, p.named, unix.O_PATH),
+			"handle on an allowed file":       openFile(t, p.dir+"/file", unix.O_PATH),
 			"file of the host's /proc":        openFile(t, "/proc/self/comm", os.O_RDONLY),
 			"writable file by a removed link": removedLink(t, p.anchored+"/file", p.dir+"/link"),
 			"other directory":                 openFile(t, p.dir+"/free", unix.O_PATH),
