@@ -4,7 +4,7 @@
 set -eu
 busybox=$1 modules=$2
 
-mkdir -p tree/bin tree/dev tree/root tree/modules empty
+mkdir -p tree/bin tree/dev tree/sys tree/root tree/modules empty
 cp "$busybox" tree/bin/busybox
 : >tree/modules/order
 if [ -n "$modules" ]; then
@@ -21,6 +21,13 @@ cat >tree/init <<'END'
 set -e
 mount -t devtmpfs dev /dev
 for module in $(cat /modules/order); do insmod "/modules/$module"; done
+mount -t sysfs sys /sys
+for driver in pci/drivers/virtio-pci virtio/drivers/virtio_blk virtio/drivers/virtio_console; do
+	if [ ! -d "/sys/bus/$driver" ]; then
+		echo "vmtest: the kernel lacks ${driver##*/}: build it in, or put lib/modules beside the image"
+		exit 1
+	fi
+done
 until [ -b /dev/vdc ]; do sleep 0.1; done
 mount -t ext4 /dev/vda /root
 mkdir -p /root/vmtest /root/usr/lib/modules

@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -41,23 +42,43 @@ func Debian(ctx context.Context, metapackage string) (Set, error) {
 	if err != nil {
 		return Set{}, err
 	}
-	return around(ctx, filepath.Join(dir, "vmlinuz"), filepath.Join(dir, "lib/modules"))
+	return around(ctx, filepath.Join(dir, "vmlinuz"), filepath.Join(dir, "lib/modules"), "")
 }
 
-// Local returns a guest for a kernel image that has its drivers built in.
+// Local returns a guest for a kernel image, with the modules in lib/modules beside it, if any.
 func Local(ctx context.Context, image string) (Set, error) {
+	image, err := filepath.Abs(image)
+	if err != nil {
+		return Set{}, err
+	}
 	if _, err := os.Stat(image); err != nil {
 		return Set{}, err
 	}
-	return around(ctx, image, "")
+	modules := filepath.Join(filepath.Dir(image), "lib/modules")
+	// Each installation of modules writes this anew, and so renews the cache.
+	indexes, err := fs.Glob(os.DirFS(modules), "*/modules.dep")
+	switch {
+	case err != nil:
+		return Set{}, err
+	case len(indexes) == 0:
+		return around(ctx, image, "", "")
+	case len(indexes) > 1:
+		return Set{}, fmt.Errorf("%s holds the modules of more than one kernel", modules)
+	}
+	index, err := os.Stat(filepath.Join(modules, indexes[0]))
+	if err != nil {
+		return Set{}, err
+	}
+	return around(ctx, image, modules, index.ModTime().UTC().String())
 }
 
-func around(ctx context.Context, kernel, modules string) (Set, error) {
+// around builds the images for a kernel. stamp only tells cache entries apart.
+func around(ctx context.Context, kernel, modules, stamp string) (Set, error) {
 	root, err := entry(ctx, "root", rootScript)
 	if err != nil {
 		return Set{}, err
 	}
-	boot, err := entry(ctx, "boot", bootScript, filepath.Join(root, "busybox"), modules)
+	boot, err := entry(ctx, "boot", bootScript, filepath.Join(root, "busybox"), modules, stamp)
 	if err != nil {
 		return Set{}, err
 	}
