@@ -37,7 +37,7 @@ func unpack(s *site) []result {
 		tree = "src/net"
 	}
 	must(output(exec.Command("tar", "--create", "--dereference", "--mode=u+w", "--file", archive, "--directory", goRoot(), tree)))
-	return s.workload("Unpack and delete Go's "+tree, 15, 1.8, func() []string {
+	return s.workload("Unpack and delete Go's "+tree, 45, 1.8, func() []string {
 		return []string{"/bin/sh", "-ec", `tar --extract --no-same-owner --file "$0"; rm -r src`, archive}
 	})
 }
