@@ -73,30 +73,31 @@ func (s *survey) addAliases() error {
 					continue
 				}
 				seen[key{name, r.access}] = true
-				// The alias of a symlink is the link itself, so only its directory is resolved.
-				dir, err := s.resolve(plan.Parent(name))
-				if err != nil {
+				if err := s.addAlias(name, alias); err != nil {
 					return err
-				}
-				if !dir.blocked {
-					inside := path.Join(dir.path, path.Base(name))
-					p, err := s.at(inside)
-					if dir.blocked = p.unsearchable; dir.blocked {
-						err = s.closed(dir.path)
-					} else {
-						dir.path = inside
-					}
-					if err != nil {
-						return err
-					}
-				}
-				// What the command cannot reach needs no mount.
-				if !dir.blocked {
-					s.restrict(dir, alias)
 				}
 			}
 		}
 	}
+	return nil
+}
+
+// addAlias restricts name, unless the command cannot reach it. The alias of a
+// symlink is the link itself, so only its directory is resolved.
+func (s *survey) addAlias(name string, alias restriction) error {
+	way, err := s.resolve(plan.Parent(name))
+	if err != nil || way.blocked {
+		return err
+	}
+	inside := path.Join(way.path, path.Base(name))
+	switch p, err := s.at(inside); {
+	case err != nil:
+		return err
+	case p.unsearchable:
+		return s.closed(way.path)
+	}
+	way.path = inside
+	s.restrict(way, alias)
 	return nil
 }
 

@@ -90,7 +90,7 @@ func (w *Watcher) vet(name string) (what string) {
 		switch {
 		case inode.Links > 1:
 			what = "now holds a file with another hard link"
-		case w.Held != nil && w.Held(inode.ID) && hasWriters(file):
+		case w.held != nil && w.held(inode.ID) && hasWriters(file):
 			what = "now holds a file that the command has open for writing"
 		}
 		return what == ""

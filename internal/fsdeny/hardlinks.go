@@ -32,9 +32,10 @@ type linkSearch struct {
 	files map[ID]*linked
 }
 
-// checkHardLinks refuses a restricted file that another of its names would
-// expose. It also notices FIFOs, which a read-only mount leaves writable.
-func (l *Layout) checkHardLinks() error {
+// CheckFiles refuses a restricted file that another of its names would expose.
+// It sets Mediated for a FIFO, which a read-only mount leaves writable. It is
+// apart from Survey so that it can run while the child mounts.
+func (l *Layout) CheckFiles() error {
 	search := linkSearch{Layout: l, files: map[ID]*linked{}}
 	// A root beneath another is left to its own turn, as is each mount.
 	turns := map[string]bool{}

@@ -112,11 +112,6 @@ func Survey(in Input) (*Layout, error) {
 	return l, l.arrangeDevices()
 }
 
-// CheckFiles refuses what only a look at the restricted files themselves shows.
-// It may set Mediated. It is apart from Survey so that it can run while the
-// child mounts.
-func (l *Layout) CheckFiles() error { return l.checkHardLinks() }
-
 // withVisible lets an allow-list show the sockets and devices that the caller allowed.
 func withVisible(layer plan.FileLayer, names []string) []plan.FileRule {
 	rules := slices.Clone(layer.Rules)

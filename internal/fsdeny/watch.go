@@ -19,8 +19,8 @@ const blindInterval = 100 * time.Millisecond
 // restricted path changes. It judges by what is there, never by what an event
 // says, so a lost event costs nothing.
 type Watcher struct {
-	// Held reports whether the command may have opened a file for writing.
-	Held func(ID) bool
+	// held reports whether the command may have opened a file for writing.
+	held func(ID) bool
 
 	mu     sync.Mutex
 	root   int
@@ -41,7 +41,7 @@ func (l *Layout) Watch(root int, held func(ID) bool) (*Watcher, error) {
 	if inode, err := Stat(root, ""); err != nil || (inode.ID == l.places["/"].ID) != (l.judge.Access("/") != plan.Deny) {
 		return nil, errors.New("the sandbox's root is not the one that was built")
 	}
-	w := &Watcher{Held: held, root: root, guards: slices.Clone(l.guards), dirs: map[string]bool{}, future: map[string]ID{}}
+	w := &Watcher{held: held, root: root, guards: slices.Clone(l.guards), dirs: map[string]bool{}, future: map[string]ID{}}
 	for _, g := range w.guards {
 		if g.rule != granted {
 			w.dirs[plan.Parent(g.path)] = false

@@ -92,9 +92,6 @@ func validateList[T any](field string, list []T, validate func(T) *Error) *Error
 	return nil
 }
 
-// ValidatePath checks one entry of denyWritePaths.
-func ValidatePath(name string) error { return validatePath(name).orNil() }
-
 func validatePath(name string) *Error {
 	var problem, fix string
 	switch clean := path.Clean(name); {
